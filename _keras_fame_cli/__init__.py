@@ -1,0 +1,58 @@
+"""The `keras-fame` command.
+
+It lives outside `keras_fame` so that arguments are parsed, and TensorFlow's logs silenced, before
+anything imports Keras. Each command is a module with a docstring, `add_arguments(parser)` and
+`run(args)`, and imports the library only inside `run`.
+"""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+from _keras_fame_cli import demo
+
+_COMMANDS = {"demo": demo}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return the exit status."""
+    parser = argparse.ArgumentParser(
+        prog="keras-fame", description="Train a richer model than you serve."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").splitlines()[0]
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    args = parser.parse_args(argv)
+
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        with _native_logs_silenced():
+            _COMMANDS[args.command].run(args)
+    except (ValueError, OSError) as error:
+        print(f"keras-fame: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+@contextlib.contextmanager
+def _native_logs_silenced() -> Iterator[None]:
+    """Discard what C++ code writes to standard error, and keep what Python writes.
+
+    TensorFlow prints some messages before it reads any setting that could turn them off.
+    """
+    sys.stderr.flush()
+    with (
+        open(os.dup(2), "w", buffering=1, errors="backslashreplace") as screen,
+        open(os.devnull, "w") as sink,  # noqa: PTH123
+        contextlib.redirect_stderr(screen),
+    ):
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(screen.fileno(), 2)

@@ -1,0 +1,3 @@
+"""Train a richer model than you serve."""
+
+__version__ = "0.1.0"
