@@ -1,0 +1,13 @@
+"""Layers that train a richer model than the one `keras_fame.collapse` leaves."""
+
+from keras_fame.layers._conv import FaMeConv1D, FaMeConv2D, FaMeConv3D
+from keras_fame.layers._dense import FaMeDense
+from keras_fame.layers._multiplicative_noise import MultiplicativeNoise
+
+__all__ = [
+    "FaMeConv1D",
+    "FaMeConv2D",
+    "FaMeConv3D",
+    "FaMeDense",
+    "MultiplicativeNoise",
+]

@@ -1,0 +1,3 @@
+"""Penalties, and the noise that the layers sample."""
+
+__all__: list[str] = []

@@ -1,0 +1,94 @@
+"""Sampling the mean-one noise, and the switch that turns it on outside training."""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Iterator, Sequence
+
+import keras
+from keras import ops
+
+from keras_fame._types import Tensor
+from keras_fame.regularizers import _hash
+
+_BACKEND = keras.backend.backend()
+if _BACKEND == "tensorflow":
+    from keras_fame.regularizers import _tensorflow
+
+DISTRIBUTIONS = ("gaussian", "bernoulli")
+
+_MIN_HASHED_ROW = 256
+"""Shorter rows use the backend's generator, since compiling the hash would not pay for itself."""
+
+_forced: contextvars.ContextVar[bool | None] = contextvars.ContextVar("noise", default=None)
+
+
+@contextlib.contextmanager
+def force_noise(on: bool) -> Iterator[None]:
+    """Turn the noise of this package's layers on or off, whatever `training` says.
+
+    Other layers still follow `training`. The switch is read when a layer is called or traced, so
+    enter it inside a compiled function, not around one.
+    """
+    token = _forced.set(on)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def is_noisy(training: bool | None) -> bool:
+    """Return whether a layer called with this `training` argument draws noise."""
+    forced = _forced.get()
+    return bool(training) if forced is None else forced
+
+
+def uniform(shape: Sequence[Tensor], generator: keras.random.SeedGenerator) -> Tensor:
+    """Return float32 samples of U[0, 1) that differ between `tf.distribute` replicas."""
+    if _BACKEND == "tensorflow":
+        return _tensorflow.uniform(shape, generator)
+    return keras.random.uniform(shape, dtype="float32", seed=generator)
+
+
+def normal(shape: Sequence[Tensor], generator: keras.random.SeedGenerator) -> Tensor:
+    """Return float32 samples of N(0, 1) that differ between `tf.distribute` replicas."""
+    if _BACKEND == "tensorflow":
+        return _tensorflow.normal(shape, generator)
+    return keras.random.normal(shape, dtype="float32", seed=generator)
+
+
+def mean_one_noise(
+    shape: Sequence[Tensor],
+    stddev: float,
+    distribution: str,
+    dtype: str,
+    generator: keras.random.SeedGenerator,
+) -> Tensor:
+    """Return the paper's `r`: independent samples with mean 1 and standard deviation `stddev`."""
+    gaussian = distribution == "gaussian"
+    row = shape[1:]
+    # A row of unknown size could need a new compilation for every batch.
+    is_long = all(isinstance(n, int) for n in row) and math.prod(row) >= _MIN_HASHED_ROW
+    if is_long and _BACKEND == "jax":
+        flat = _hashed_noise(math.prod(shape), generator.next(), stddev, gaussian, dtype)
+        return ops.reshape(flat, shape)
+    if is_long and _BACKEND == "tensorflow" and _tensorflow.runs_on_cpu():
+        size, seed = shape[0] * math.prod(row), _tensorflow.next_seed(generator)
+        flat = _tensorflow.compiled(_hashed_noise)(
+            ops.convert_to_tensor(size), seed, stddev, gaussian, dtype
+        )
+        return ops.reshape(flat, shape)
+    sample = normal if gaussian else uniform
+    return _to_mean_one(sample(shape, generator), stddev, gaussian, dtype)
+
+
+def _hashed_noise(size: Tensor, seed: Tensor, stddev: float, gaussian: bool, dtype: str) -> Tensor:
+    sample = _hash.normal if gaussian else _hash.uniform
+    return _to_mean_one(sample(size, seed), stddev, gaussian, dtype)
+
+
+def _to_mean_one(samples: Tensor, stddev: float, gaussian: bool, dtype: str) -> Tensor:
+    if gaussian:
+        return ops.cast(1 + stddev * samples, dtype)
+    keep = 1 / (1 + stddev**2)
+    return ops.cast(samples < keep, dtype) * (1 / keep)
