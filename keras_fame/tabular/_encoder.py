@@ -1,0 +1,145 @@
+"""From the matrix of raw columns to standardized features, in stock Keras operations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fame._types import Tensor
+from keras_fame.tabular._schema import Column
+
+MAX_VALUES = 200_000_000
+CLIP = 5.0
+
+_DAY = 86_400
+_PERIODS = (_DAY, 7 * _DAY, 365.25 * _DAY)
+_BATCH_VALUES = 4_000_000
+
+
+@dataclass
+class _Block:
+    """Features that one formula makes, each from the column at its entry of `sources`."""
+
+    sources: np.ndarray
+    formula: Callable[[Tensor], Tensor] | None  # None gives 1 where the column is missing.
+    mean: np.ndarray | None = None
+    scale: np.ndarray | None = None
+
+    def raw(self, filled: Tensor, missing: Tensor) -> Tensor:
+        if self.formula is None:
+            return ops.take(missing, self.sources, axis=1)
+        return self.formula(ops.take(filled, self.sources, axis=1))
+
+    def __call__(self, filled: Tensor, missing: Tensor) -> Tensor:
+        centred = ops.subtract(self.raw(filled, missing), self.mean)
+        features = ops.clip(ops.multiply(centred, self.scale), -CLIP, CLIP)
+        if self.formula is None:
+            return features
+        return ops.multiply(features, ops.subtract(1.0, ops.take(missing, self.sources, axis=1)))
+
+
+class Encoder:
+    """Standardizes numbers and one-hot categories, and puts the mean in place of a missing value.
+
+    A column with gaps in training also gets a feature that marks them. A date also gets the sine
+    and cosine of its place in the day, week and year, for the periods that training covers twice.
+    """
+
+    def __init__(self, columns: Sequence[Column], matrix: np.ndarray) -> None:
+        self._blocks = _blocks(columns, matrix)
+        self.width = sum(len(block.sources) for block in self._blocks)
+        if not self.width:
+            raise ValueError("Every main column is an identifier. Add a column to predict from.")
+        check_values(len(matrix), self.width)
+        for block in self._blocks:
+            if block.mean is None:
+                self._measure(block, matrix)
+
+    def __call__(self, matrix: Tensor) -> Tensor:
+        # NaN goes first, because TFLite's arithmetic does not promise to preserve it.
+        filled, missing = _fill(matrix)
+        parts = [block(filled, missing) for block in self._blocks]
+        return ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+
+    def transform(self, matrix: np.ndarray) -> np.ndarray:
+        return in_batches(self, matrix, self.width)
+
+    def _measure(self, block: _Block, matrix: np.ndarray) -> None:
+        raw = in_batches(lambda batch: block.raw(*_fill(batch)), matrix, self.width)
+        block.mean, block.scale = np.zeros((2, len(block.sources)), "float32")
+        for index, source in enumerate(block.sources):
+            values = raw[:, index].astype("float64")
+            if block.formula is not None:
+                values = values[~np.isnan(matrix[:, source])]
+            # A feature that never varied keeps scale 0: training says nothing about its changes.
+            if len(values) and values.std() > 1e-30 and np.ptp(values) > 0:
+                block.mean[index], block.scale[index] = values.mean(), 1 / values.std()
+
+
+def in_batches(function: Callable[[Tensor], Tensor], matrix: np.ndarray, width: int) -> np.ndarray:
+    """Call a function eagerly, which spares small tables the cost of tracing it."""
+    size = max(1, _BATCH_VALUES // max(width, 256))
+    result = None
+    for start in range(0, max(len(matrix), 1), size):
+        part = ops.convert_to_numpy(function(ops.convert_to_tensor(matrix[start : start + size])))
+        if result is None:
+            result = np.empty((len(matrix), *part.shape[1:]), part.dtype)
+        result[start : start + size] = part
+    assert result is not None
+    return result
+
+
+def predict_matrix(model: keras.Model, matrix: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
+    return in_batches(model, matrix, sum(len(column.categories) + 1 for column in columns))
+
+
+def check_values(rows: int, features: int) -> None:
+    if rows * features > MAX_VALUES:
+        raise ValueError(
+            f"{rows:,} rows of {features:,} features, one for each category, are beyond the limit "
+            f"of {MAX_VALUES:,} values. Merge rare categories, or use fewer rows."
+        )
+
+
+def _fill(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    missing = ops.isnan(matrix)
+    return ops.where(missing, 0.0, matrix), ops.cast(missing, "float32")
+
+
+def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
+    gaps = np.isnan(matrix)
+    numbers = [index for index, column in enumerate(columns) if column.kind != "category"]
+    levels = [
+        (index, code)
+        for index, column in enumerate(columns)
+        for code in range(len(column.categories))
+    ]
+    waves = [
+        (index, period, phase)
+        for index, column in enumerate(columns)
+        if column.kind == "date" and not gaps[:, index].all()
+        for period in _PERIODS
+        if _covers(matrix[~gaps[:, index], index], period)
+        for phase in (0, np.pi / 2)
+    ]
+    level_sources, codes = np.array(levels, "float32").reshape(-1, 2).T
+    wave_sources, periods, phases = np.array(waves, "float32").reshape(-1, 3).T
+
+    def wave(seconds: Tensor) -> Tensor:
+        angle = ops.multiply(ops.mod(seconds, periods), 2 * np.pi / periods)
+        return ops.sin(ops.add(angle, phases))
+
+    blocks = [
+        _Block(np.array(numbers, "int32"), lambda values: values),
+        _Block(level_sources.astype("int32"), lambda x: ops.cast(ops.equal(x, codes), "float32")),
+        _Block(wave_sources.astype("int32"), wave, 0 * periods, np.full_like(periods, 2**0.5)),
+        _Block(np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0)).astype("int32"), None),
+    ]
+    return [block for block in blocks if len(block.sources)]
+
+
+def _covers(seconds: np.ndarray, period: float) -> bool:
+    """Whether the times span two periods and fall at different places in them."""
+    return bool(np.ptp(seconds) >= 2 * period and np.ptp(seconds % period) > period / 10)

@@ -1,0 +1,91 @@
+"""The columns that a model was trained on, and the float matrix that stands for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from keras_fame.tabular._cells import Kind, as_floats, kind_of, read_columns, with_decimal_mark
+from keras_fame.tabular._names import find_columns, quoted, warn
+from keras_fame.tabular._notation import Notation, first_cell
+
+MAX_CATEGORIES = 1_000
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a model's input.
+
+    Attributes:
+        name: Its name in the training table.
+        kind: Booleans become 0 or 1, dates Unix seconds, and categories their position.
+        categories: The texts seen in training, sorted.
+    """
+
+    name: str
+    kind: Kind
+    categories: Sequence[str] = ()
+
+
+def is_identifier(values: pd.Series) -> bool:
+    """Whether a column names its rows: text that hardly repeats, or a count without gaps."""
+    present = values.dropna()
+    if len(present) < 20:
+        return False
+    if kind_of(values) == "category":
+        return present.nunique() >= 0.95 * len(present)
+    if kind_of(values) != "number" or (present % 1).any():
+        return False
+    return present.is_unique and present.max() - present.min() < 1.25 * len(present)
+
+
+def describe(table: pd.DataFrame) -> list[Column]:
+    """The columns of a table that `read_columns` returned."""
+    return [
+        Column(name, kind_of(values), _categories(values) if kind_of(values) == "category" else ())
+        for name, values in table.items()
+    ]
+
+
+def select(cells: pd.DataFrame, columns: Sequence[Column], notation: Notation) -> pd.DataFrame:
+    """Find the columns by name, and read each as the kind it had in training."""
+    names = [column.name for column in columns]
+    chosen = cells.iloc[:, find_columns(names, cells.columns)].set_axis(names, axis="columns")
+    kinds = {column.name: column.kind for column in columns}
+    return read_columns(chosen, with_decimal_mark(cells, notation), kinds)
+
+
+def to_matrix(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+    """Float32 `[rows, columns]`, with NaN for a missing value or an unseen category."""
+    matrix = np.empty((len(table), len(columns)), "float32")
+    for position, column in enumerate(columns):
+        values = table[column.name]
+        if column.kind == "category":
+            codes = values.cat.set_categories(list(column.categories)).cat.codes.to_numpy()
+            matrix[:, position] = np.where(codes < 0, np.nan, codes)
+        else:
+            matrix[:, position] = as_floats(values)
+    return matrix
+
+
+def warn_about_unseen(table: pd.DataFrame, columns: Sequence[Column]) -> None:
+    for column in columns:
+        values = table[column.name]
+        if column.categories and (unseen := values.notna() & ~values.isin(column.categories)).any():
+            warn(
+                f"{first_cell(values[unseen])} was not seen in training and counts as missing "
+                f"(rows with unseen values: {unseen.sum():,})."
+            )
+
+
+def _categories(values: pd.Series) -> tuple[str, ...]:
+    if is_identifier(values):
+        return ()
+    categories = tuple(sorted(values.dropna().unique()))
+    if len(categories) > MAX_CATEGORIES:
+        raise ValueError(
+            f"Column {quoted(values.name)} has {len(categories):,} categories, beyond the limit of "
+            f"{MAX_CATEGORIES:,}. Merge the rare ones, or drop the column."
+        )
+    return categories

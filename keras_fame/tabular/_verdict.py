@@ -1,0 +1,132 @@
+"""Differences between models on the same held-out rows, and what they allow one to say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+TITLES = {
+    "percolated": "the network trained with auxiliary columns",
+    "no_aux": "the network without auxiliary columns",
+    "shuffled_aux": "the network with shuffled auxiliary columns",
+    "linear": "a linear model",
+    "boosting": "gradient boosting",
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One model's error minus another's, with a 95 % interval if the rows allow one."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    @property
+    def is_gain(self) -> bool:
+        return self.high is not None and self.high < 0
+
+    @property
+    def is_loss(self) -> bool:
+        return self.low is not None and self.low > 0
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Each model's loss on each held-out row.
+
+    Attributes:
+        by_model: Squared errors, or 1 for each wrong label.
+        clusters: Rows with one value may err together, and so count as one observation.
+        squared: Whether the losses are squared errors.
+    """
+
+    by_model: Mapping[str, np.ndarray]
+    clusters: np.ndarray
+    squared: bool
+
+    @property
+    def metric(self) -> str:
+        return "RMSE" if self.squared else "error rate"
+
+    def error(self, model: str) -> float:
+        mean = float(self.by_model[model].mean())
+        return mean**0.5 if self.squared else mean
+
+    def difference(self, model: str, reference: str) -> Difference:
+        """A paired t interval with cluster-robust variance, by the delta method for the RMSE."""
+        value = self.error(model) - self.error(reference)
+        influence = self._influence(model) - self._influence(reference)
+        sums = np.bincount(np.unique(self.clusters, return_inverse=True)[1], influence)
+        count = len(sums)
+        if count < 2:
+            return Difference(value, None, None)
+        standard_error = np.sqrt(count / (count - 1) * np.sum(sums**2)) / len(influence)
+        margin = float(stats.t.ppf(0.975, count - 1) * standard_error)
+        return Difference(value, value - margin, value + margin)
+
+    def _influence(self, model: str) -> np.ndarray:
+        centred = self.by_model[model] - self.by_model[model].mean()
+        return centred / (2 * self.error(model) or 1) if self.squared else centred
+
+
+def aux_effect(losses: Losses) -> str:
+    """A gain counts only if it also stands against the control, whose columns say nothing."""
+    against_none = losses.difference("percolated", "no_aux")
+    if against_none.is_gain and losses.difference("percolated", "shuffled_aux").is_gain:
+        return "helped"
+    return "hurt" if against_none.is_loss else "unclear"
+
+
+def aux_sentence(losses: Losses) -> str:
+    opening = {
+        "helped": "The auxiliary columns helped",
+        "hurt": "The auxiliary columns hurt",
+        "unclear": "There is no clear evidence that the auxiliary columns helped",
+    }[aux_effect(losses)]
+    sentence = (
+        f"{opening}: the held-out {losses.metric} was {_error(losses, 'percolated')} with them and "
+        f"{_error(losses, 'no_aux')} without ({_difference(losses, 'percolated', 'no_aux')})"
+    )
+    if aux_effect(losses) == "unclear" and losses.difference("percolated", "no_aux").is_gain:
+        sentence += f", but shuffled columns reached {_error(losses, 'shuffled_aux')}"
+    return sentence + "."
+
+
+def simpler_sentence(losses: Losses, network: str) -> str:
+    simple = min("linear", "boosting", key=losses.error)
+    difference = losses.difference(simple, network)
+    if difference.is_loss:
+        opening = "A simpler model would do worse"
+    elif difference.is_gain:
+        opening = "A simpler model would do better"
+    else:
+        opening = "A simpler model may do as well"
+    return (
+        f"{opening}: the {losses.metric} was {_error(losses, simple)} for {TITLES[simple]} and "
+        f"{_error(losses, network)} for the network ({_difference(losses, simple, network)})."
+    )
+
+
+def figure(value: float, metric: str, signed: bool = False) -> str:
+    """An error or a difference of errors, as the verdict and the report print it."""
+    if metric == "error rate":
+        return f"{100 * value:+.1f}" if signed else f"{100 * value:.1f}%"
+    digits = 3 if signed else 4
+    style = ",.0f" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"#.{digits}g"
+    return format(value, "+" + style if signed else style)
+
+
+def _error(losses: Losses, model: str) -> str:
+    return figure(losses.error(model), losses.metric)
+
+
+def _difference(losses: Losses, model: str, reference: str) -> str:
+    difference = losses.difference(model, reference)
+    unit = "" if losses.squared else " points"
+    text = f"difference {figure(difference.value, losses.metric, True)}{unit}"
+    if difference.low is None or difference.high is None:
+        return f"{text}; too little was held out for an interval"
+    low, high = (figure(end, losses.metric, True) for end in (difference.low, difference.high))
+    return f"{text}, 95% interval {low} to {high}"
