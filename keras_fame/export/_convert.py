@@ -1,0 +1,89 @@
+"""Running the TFLite converter, with builtin operators only."""
+
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from keras_fame.export import _flatbuffer, _rows, _stages
+from keras_fame.export._rows import Rows
+from keras_fame.export._serving import SIGNATURE, Named, Serving, write_archive
+from keras_fame.transforms._layers import descendants, describe
+
+
+def convert(
+    serving: Serving,
+    function: Callable[[Named], Named],
+    specs: Mapping[str, tf.TensorSpec],
+    quantization: str | None = None,
+    calibration: list[Rows] | None = None,
+) -> bytes:
+    """Convert the whole of `serving`, or one stage of it."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Statistics for quantized|\s*Warning: tf\.lite\.Interp")
+        # The converter's route from concrete functions loses the values of Keras variables.
+        write_archive(Path(folder), {SIGNATURE: (function, specs)}, serving.parts)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        if quantization:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if quantization == "float16":
+            converter.target_spec.supported_types = [tf.float16]
+        if calibration:
+            converter.representative_dataset = lambda: calibration
+        try:
+            return converter.convert()
+        except Exception as error:  # The converter's own error class is not public.
+            raise ValueError(_explanation(str(error), serving)) from error
+
+
+def quantize(
+    serving: Serving, specs: dict[str, tf.TensorSpec], quantization: str, rows: Rows | None
+) -> bytes:
+    """Convert with the weight layers quantized, and what precedes and follows them in float."""
+    stages, outputs = _stages.split(serving, specs)
+    body = next((position for position, stage in enumerate(stages) if stage.is_body), None)
+    if body is None:
+        raise ValueError(f"{describe(serving.trained)} has no weight layer to quantize.")
+    calibration = None
+    if rows is not None:
+        size = next(iter(specs.values())).shape[0] or 64
+        starts = range(0, _rows.count(rows), size)
+        calibration = []
+        for start in starts:
+            batch = _rows.take(rows, np.arange(start, start + size) % _rows.count(rows))
+            for stage in stages[:body]:
+                batch |= {name: value.numpy() for name, value in stage(batch).items()}
+            calibration.append({name: batch[name] for name in stages[body].specs})
+            if not all(np.isfinite(array).all() for array in calibration[-1].values()):
+                raise ValueError(
+                    "`calibration_data` brings NaN or infinite values to the first weight layer. "
+                    "Leave out the rows with missing values."
+                )
+    contents = [
+        convert(serving, stage, stage.specs, *(quantization, calibration) if stage.is_body else ())
+        for stage in stages
+    ]
+    return _flatbuffer.join(contents, body, outputs)
+
+
+def _explanation(message: str, serving: Serving) -> str:
+    """Name the layer that the converter's first complaint comes from."""
+    layers = {layer.name: layer for part in serving.parts for layer in descendants(part)}
+    culprit = serving.trained
+    scope = re.search(r'"([^"@]*/[^"@]*)@', message)
+    for part in scope[1].split("/")[:-1] if scope else ():
+        # Each call of a layer adds a number to its name.
+        culprit = layers.get(re.sub(r"_\d+$", "", part), layers.get(part, culprit))
+    operator = re.search(r"'tf\.(\w+)' op", message)
+    if not operator:
+        return f"{describe(culprit)} cannot be converted to TFLite: {message.strip()[:300]}"
+    is_loop = operator[1].startswith("TensorList")
+    remedy = "Fix the batch size and the sequence length" if is_loop else "Replace that layer"
+    return (
+        f"{describe(culprit)} uses the operator {operator[1]}, which TFLite cannot run as a "
+        f"builtin. {remedy}, or export a SavedModel."
+    )

@@ -1,0 +1,74 @@
+"""What an export reports about itself."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import keras_fame
+from keras_fame.export import _rows
+from keras_fame.export._serving import Serving
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """A file that was written, loaded again and compared with the source model.
+
+    Attributes:
+        path: The SavedModel's version folder, or the `.tflite` file.
+        error: The largest difference from the source, as a share of the output's largest value.
+        quantization_error: The mean difference from the source as a share of the output's spread,
+            which `tolerance` limits. `None` without quantization.
+        manifest: The content of the JSON manifest.
+    """
+
+    path: Path
+    error: float
+    quantization_error: float | None
+    manifest: dict[str, Any] = field(repr=False)
+
+
+def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the entries that both formats share."""
+    try:
+        metadata = json.loads(json.dumps(metadata or {}, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`metadata` must hold JSON values only: {error}") from error
+    return {
+        "format_version": FORMAT_VERSION,
+        "packages": {
+            "keras-fame": keras_fame.__version__,
+            "keras": keras.__version__,
+            "tensorflow": tf.__version__,
+        },
+        "parameters": {
+            "trained": _parameters(serving.trained),
+            "exported": _parameters(serving.parts[-1]),
+        },
+        "selected_aux": _selected_aux(serving.trained),
+        "class_names": serving.class_names,
+        "metadata": metadata,
+        "verified_on": {"rows": _rows.count(serving.rows), "made_up": not serving.has_sample},
+    }
+
+
+def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
+    path.write_text(json.dumps(manifest, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+
+def _parameters(model: keras.Model) -> int:
+    return sum(math.prod(weight.shape) for weight in model.weights)
+
+
+def _selected_aux(model: keras.Model) -> list[str] | None:
+    if not hasattr(model, "selected_aux"):
+        return None
+    return [str(model.gate_names[index]) for index in np.flatnonzero(model.selected_aux)]

@@ -1,0 +1,106 @@
+"""Reading the rows that calibrate and verify an export."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_fame._types import Nest
+
+Rows: TypeAlias = dict[str, np.ndarray]
+"""One array for each input or output of a signature, by name."""
+
+MAX_ROWS = 512
+
+
+def count(rows: Rows) -> int:
+    return len(next(iter(rows.values())))
+
+
+def take(rows: Rows, index: Any) -> Rows:
+    return {name: array[index] for name, array in rows.items()}
+
+
+def join(parts: list[Rows]) -> Rows:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def read_rows(data: Any, specs: Mapping[str, tf.TensorSpec], argument: str) -> Rows:
+    """Return up to `MAX_ROWS` rows: spread over an array, or the first ones of a dataset."""
+    parts: list[Rows] = []
+    room = MAX_ROWS
+    for batch in itertools.islice(batches(data), MAX_ROWS):
+        arrays = _by_name(batch, specs, argument)
+        sizes = {name: len(array) for name, array in arrays.items()}
+        if len(set(sizes.values())) > 1:
+            raise ValueError(f"The inputs in `{argument}` differ in their number of rows: {sizes}.")
+        size = count(arrays)
+        part = take(arrays, np.linspace(0, size - 1, min(size, room)).round().astype(int))
+        part = {name: _typed(part[name], spec, argument) for name, spec in specs.items()}
+        # Batches that are padded to different lengths cannot be joined.
+        if parts and any(part[name].shape[1:] != parts[0][name].shape[1:] for name in part):
+            continue
+        parts.append(part)
+        room -= count(part)
+        if not room:
+            break
+    if room == MAX_ROWS:
+        raise ValueError(f"`{argument}` has no rows. Pass a few hundred typical inputs.")
+    return join(parts)
+
+
+def batches(data: Any) -> Iterator[Nest]:
+    """Yield the inputs of each batch, without the targets that a training dataset carries."""
+    if isinstance(data, keras.utils.PyDataset):
+        indices = itertools.count() if data.num_batches is None else range(data.num_batches)
+        data = map(data.__getitem__, indices)
+    elif callable(data):
+        data = data()
+    if not isinstance(data, tf.data.Dataset | Iterator):
+        yield data[0] if isinstance(data, tuple) and data else data
+        return
+    for batch in data:
+        yield batch[0] if isinstance(batch, tuple | list) else batch
+
+
+def _by_name(batch: Nest, specs: Mapping[str, tf.TensorSpec], argument: str) -> Rows:
+    columns = getattr(batch, "columns", batch if isinstance(batch, Mapping) else ())
+    if not all(name in columns for name in specs):
+        if isinstance(batch, Mapping) and "main" in batch:  # What a PercolativeModel is fitted on.
+            return _by_name(batch["main"], specs, argument)
+        if len(specs) > 1 or isinstance(batch, Mapping):
+            found = list(columns) or type(batch).__name__
+            raise ValueError(
+                f"`{argument}` must hold the model's inputs by name: {list(specs)}. "
+                f"Received: {found}"
+            )
+        batch = dict.fromkeys(specs, batch)
+    return {name: _shaped(np.asarray(batch[name]), spec, argument) for name, spec in specs.items()}
+
+
+def _shaped(array: np.ndarray, spec: tf.TensorSpec, argument: str) -> np.ndarray:
+    for candidate in (array, array[..., None], array[None]):
+        if spec.shape.is_compatible_with(candidate.shape):
+            return candidate
+    raise ValueError(
+        f"Input '{spec.name}' has the shape {spec.shape}, but in `{argument}` it has {array.shape}."
+    )
+
+
+def _typed(array: np.ndarray, spec: tf.TensorSpec, argument: str) -> np.ndarray:
+    if spec.dtype == tf.string:
+        return array.astype(object)
+    try:
+        with np.errstate(invalid="ignore", over="ignore"):
+            typed = array.astype(spec.dtype.as_numpy_dtype)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Input '{spec.name}' in `{argument}` must be numbers: {error}") from None
+    if np.isinf(typed).any() if spec.dtype.is_floating else (typed != array).any():
+        raise ValueError(
+            f"Input '{spec.name}' in `{argument}` has values that are infinite or that "
+            f"{spec.dtype.name} cannot hold. Remove or rescale them."
+        )
+    return typed

@@ -1,0 +1,157 @@
+"""Versioned SavedModels for TF Serving."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_fame.export import _images, _rows
+from keras_fame.export._manifest import ExportResult, describe_export, write_manifest
+from keras_fame.export._rows import Rows
+from keras_fame.export._serving import (
+    SIGNATURE,
+    ClassNames,
+    Endpoint,
+    Named,
+    Serving,
+    in_batches,
+    write_archive,
+)
+from keras_fame.export._staging import local_path, staging_folder
+
+_WARMUP_ROWS = (1, 32)
+
+
+def to_saved_model(
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    *,
+    sample: Any = None,
+    class_names: ClassNames = None,
+    preprocessing: keras.Layer | None = None,
+    encoded_images: bool = False,
+    warmup: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+) -> ExportResult:
+    """Collapse a model and write it as the next version under `path`: `path/1`, then `path/2`.
+
+    The version appears in one step, after it was loaded again and compared with `model`. The
+    signature `serving_default` has the model's input and output names and a free batch size.
+    Dropout, noise and augmentation layers are left out, and mixed precision becomes float32.
+
+    Args:
+        model: A built model, or a `PercolativeModel` that has finished percolating.
+        path: The folder of versions, which TF Serving calls the base path.
+        sample: Inputs to verify on, of which up to 512 rows are used: an array, a dict of arrays
+            by input name, or a dataset. By default they are made up.
+        class_names: A name for each class, which adds the string output `label`. For several
+            outputs, a dict by output name, which adds `NAME_label`.
+        preprocessing: A layer or model to run first. The signature, and `sample`, then have its
+            inputs.
+        encoded_images: Add the signature `serving_images`, which takes PNG, JPEG, GIF or BMP files
+            as `image_bytes`, resizes them and passes on pixels from 0 to 255.
+        warmup: Add requests that TF Serving replays before it takes traffic. They hold up to 32
+            rows of `sample`. Needs the package `tensorflow-serving-api`.
+        metadata: JSON values to record in the version's `manifest.json`.
+
+    Raises:
+        ValueError: If the model cannot be collapsed, or the export predicts something else. No
+            version is added then.
+    """
+    base = local_path(path)
+    if (base / "saved_model.pb").exists() or base.is_file():
+        raise ValueError(f"{base} is a model or file, not a folder of versions. Choose another.")
+    serving = Serving(model, preprocessing, sample, class_names)
+    manifest = describe_export(serving, metadata)
+
+    def predict(inputs: Named) -> Named:
+        return _with_labels(serving(inputs), serving.class_names)
+
+    endpoints: dict[str, Endpoint] = {SIGNATURE: (predict, serving.specs)}
+    requests = {SIGNATURE: serving.rows}
+    if encoded_images:
+        decode = _images.decoder(serving)
+        endpoints[_images.SIGNATURE] = (lambda inputs: predict(decode(inputs)), _images.SPECS)
+        pixels, requests[_images.SIGNATURE] = _images.examples(serving)
+    records = _warmup_records(requests) if warmup else []
+
+    with staging_folder(base) as staging:
+        draft = staging / "draft"
+        write_archive(draft, endpoints, serving.parts)
+        loaded = tf.saved_model.load(str(draft))
+
+        def run(signature: str, rows: Rows) -> Rows:
+            call = loaded.signatures[signature]
+            return in_batches(lambda x: call(**{k: tf.constant(v) for k, v in x.items()}), rows)
+
+        error = serving.verified_error(run(SIGNATURE, serving.rows), "SavedModel")
+        if encoded_images:
+            decoded = run(_images.SIGNATURE, requests[_images.SIGNATURE])
+            _images.check(decoded, run(SIGNATURE, pixels), serving)
+        if records:
+            (draft / "assets.extra").mkdir()
+            with tf.io.TFRecordWriter(f"{draft}/assets.extra/tf_serving_warmup_requests") as file:
+                for record in records:
+                    file.write(record)
+        manifest["signatures"] = {
+            name: {
+                "inputs": _described(specs),
+                "outputs": _described(loaded.signatures[name].structured_outputs),
+            }
+            for name, (_, specs) in endpoints.items()
+        }
+        manifest["error"] = error
+        write_manifest(draft / "manifest.json", manifest)
+        return ExportResult(_publish(draft, base), error, None, manifest)
+
+
+def _with_labels(outputs: Named, class_names: Mapping[str, list[str]]) -> Named:
+    labels = {}
+    for name, classes in class_names.items():
+        key = "label" if len(outputs) == 1 else f"{name}_label"
+        key = f"{name}_label" if key in outputs else key
+        scores = outputs[name]
+        if scores.shape[-1] < len(classes):
+            scores = tf.concat([1 - scores, scores], -1)
+        labels[key] = tf.gather(tf.constant(classes), tf.argmax(scores, -1))
+    return labels | outputs
+
+
+def _described(specs: Mapping[str, tf.TensorSpec]) -> dict[str, Any]:
+    return {
+        name: {"dtype": spec.dtype.name, "shape": list(spec.shape) if spec.shape else None}
+        for name, spec in specs.items()
+    }
+
+
+def _warmup_records(requests: Mapping[str, Rows]) -> list[bytes]:
+    try:
+        from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+    except ImportError as error:
+        raise ImportError("Warm-up requests need `pip install tensorflow-serving-api`.") from error
+    records = []
+    for signature, rows in requests.items():
+        for size in _WARMUP_ROWS:
+            log = PredictionLog()
+            request = log.predict_log.request
+            request.model_spec.signature_name = signature
+            for name, array in _rows.take(rows, slice(size)).items():
+                request.inputs[name].CopyFrom(tf.make_tensor_proto(np.asarray(array)))
+            records.append(log.SerializeToString())
+    return records
+
+
+def _publish(draft: Path, base: Path) -> Path:
+    """Rename the draft to the next free version. A rename never replaces a folder with content."""
+    while True:
+        taken = [int(entry.name) for entry in base.iterdir() if entry.name.isdecimal()]
+        version = base / str(max(taken, default=0) + 1)
+        try:
+            return draft.rename(version)
+        except OSError:
+            if not version.exists():
+                raise

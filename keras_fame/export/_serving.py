@@ -1,0 +1,201 @@
+"""The function that every export holds, and the comparison of a written file with its source."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_fame._types import Nest, Tensor
+from keras_fame.export import _names, _rows
+from keras_fame.export._inference import ForInference
+from keras_fame.export._rows import Rows
+from keras_fame.transforms import _compare
+from keras_fame.transforms._collapse import serving_path, symbolic_inputs
+from keras_fame.transforms._layers import descendants, describe
+from keras_fame.transforms._walk import is_graph
+
+SIGNATURE = "serving_default"
+
+Named: TypeAlias = dict[str, Tensor]
+Endpoint: TypeAlias = tuple[Callable[[Named], Named], Mapping[str, tf.TensorSpec]]
+ClassNames: TypeAlias = Sequence[Any] | Mapping[str, Sequence[Any]] | None
+
+_BATCH_ROWS = 64
+_MADE_UP_ROWS = 32
+# Wider than float32 rounding, which another runtime's order of additions can amplify.
+_TOLERANCE = 1e-3
+
+
+class Serving:
+    """A collapsed model as a function from named inputs to named outputs.
+
+    Attributes:
+        trained: The model that the user passed.
+        parts: The collapsed preprocessing, if any, and the collapsed model.
+        specs: The inputs, with a free batch size.
+        rows: The inputs to verify on.
+        expected: The source's outputs for `rows`.
+        class_names: The labels of each output that has some.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        preprocessing: keras.Layer | None,
+        sample: Any,
+        class_names: ClassNames,
+        *,
+        widen: Sequence[str] = ("float16", "bfloat16"),
+        argument: str = "sample",
+    ) -> None:
+        self.trained = model
+        source = serving_path(model)
+        if any(np.isnan(w.numpy()).any() for w in source.weights if "float" in w.dtype):
+            raise ValueError(f"{describe(model)} has NaN weights, so its training diverged.")
+
+        def collapsed(part: keras.Model, example: Any) -> keras.Model:
+            inputs = None if is_graph(part) else _example(example)
+            return ForInference(dict.fromkeys(widen, "float32")).convert(part, inputs)
+
+        self._sources = [source]
+        self.parts = [collapsed(source, sample if preprocessing is None else None)]
+        if preprocessing is not None:
+            self._sources.insert(0, _as_model(preprocessing, self.parts[0], sample))
+            self.parts.insert(0, collapsed(self._sources[0], sample))
+
+        self._structure = _names.input_structure(self.parts[0])
+        inputs = keras.tree.flatten(self._structure)
+        self.specs = {
+            name: tf.TensorSpec((None, *x.shape[1:]), x.dtype, name)
+            for name, x in zip(_names.input_names(self._structure), inputs, strict=True)
+        }
+        self.output_names = _names.output_names(self.parts[-1], source)
+        self.has_sample = sample is not None
+        if self.has_sample:
+            self.rows = _rows.read_rows(sample, self.specs, argument)
+        else:
+            self.rows = dict(zip(self.specs, _made_up(inputs, self.parts), strict=True))
+        try:
+            self.expected = in_batches(lambda x: self._apply(self._sources, x), self.rows)
+        except (ValueError, tf.errors.OpError) as error:
+            raise ValueError(
+                f"{describe(model)} fails on the rows that would verify its export. Pass inputs "
+                f"that it accepts as `{argument}`. The failure was: {error}"
+            ) from error
+        self.class_names = _checked_classes(class_names, self.expected)
+
+    def __call__(self, inputs: Named) -> Named:
+        return self._apply(self.parts, inputs)
+
+    def _apply(self, parts: Sequence[keras.Model], inputs: Named) -> Named:
+        tensors = [tf.convert_to_tensor(inputs[name], x.dtype) for name, x in self.specs.items()]
+        x = keras.tree.pack_sequence_as(self._structure, tensors)
+        for part in parts:
+            x = part(x, training=False)
+        return dict(zip(self.output_names, keras.tree.flatten(x), strict=True))
+
+    def verified_error(self, actual: Rows, kind: str) -> float:
+        """Return the largest scaled difference from the source, if rounding explains it."""
+        error = self.error(actual)
+        if error <= max(_TOLERANCE, *map(_compare.rounding_tolerance, self._sources)):
+            return error
+        again = in_batches(lambda x: self._apply(self._sources, x), self.rows)
+        advice = "If the rows it was checked on are far from real inputs, pass `sample`."
+        if self.error(again) > _TOLERANCE:
+            advice = "The model is random at inference. Remove any call with `training=True`."
+        raise ValueError(
+            f"The {kind} differs from {describe(self.trained)} by {error:.2g} of the output's "
+            f"scale, so it was discarded. {advice}"
+        )
+
+    def error(self, actual: Rows) -> float:
+        expected = list(self.expected.values())
+        return _compare.scaled_error([actual[name] for name in self.expected], expected)
+
+
+def write_archive(
+    path: Path, endpoints: Mapping[str, Endpoint], models: Sequence[keras.Model] = ()
+) -> None:
+    """Write a SavedModel with these signatures, and the variables and tables of these models."""
+    archive = keras.export.ExportArchive()
+    for model in models:
+        archive.track(model)
+    for name, (function, specs) in endpoints.items():
+        archive.add_endpoint(name, _positional(function, list(specs)), list(specs.values()))
+    archive.write_out(str(path), verbose=False)
+
+
+def in_batches(function: Callable[[Rows], Named], rows: Rows, size: int = _BATCH_ROWS) -> Rows:
+    parts = []
+    for start in range(0, _rows.count(rows), size):
+        outputs = function(_rows.take(rows, slice(start, start + size)))
+        parts.append({name: np.atleast_1d(np.asarray(value)) for name, value in outputs.items()})
+    return _rows.join(parts)
+
+
+def _positional(function: Callable[[Named], Named], names: list[str]) -> Callable[..., Named]:
+    return lambda *inputs: function(dict(zip(names, inputs, strict=True)))
+
+
+def _example(sample: Any) -> Nest | None:
+    """Return one batch, for a model that has no `keras.Input` to say what it takes."""
+    batch = None if sample is None else next(_rows.batches(sample), None)
+    if isinstance(batch, Mapping):
+        return {name: np.asarray(value) for name, value in batch.items()}
+    return None if batch is None else np.asarray(batch)
+
+
+def _as_model(preprocessing: keras.Layer, plain: keras.Model, sample: Any) -> keras.Model:
+    if not isinstance(preprocessing, keras.Layer):
+        raise TypeError(
+            "`preprocessing` must be a Keras layer or model. Wrap a function in "
+            f"`keras.layers.Lambda`. Received: {type(preprocessing).__name__}"
+        )
+    if is_graph(preprocessing):
+        return preprocessing
+    example = _example(sample)
+    inputs = symbolic_inputs(plain, _names.input_structure(plain) if example is None else example)
+    return keras.Model(inputs, preprocessing(inputs))
+
+
+def _made_up(inputs: list[Tensor], parts: Sequence[keras.Model]) -> list[np.ndarray]:
+    """Return random inputs, on the scale that a leading normalization has seen if there is one."""
+    arrays = _compare.probe(inputs, _MADE_UP_ROWS)
+    layers = (layer for part in parts for layer in descendants(part))
+    first = next((x for x in layers if hasattr(x, "axis") or hasattr(x, "kernel")), None)
+    for names in (("mean", "variance"), ("moving_mean", "moving_variance")):
+        if len(arrays) == 1 and all(getattr(first, name, None) is not None for name in names):
+            mean, variance = (np.ravel(getattr(first, name).numpy()) for name in names)
+            if arrays[0].dtype.kind == "f" and mean.size in (1, arrays[0].shape[-1]):
+                return [(mean + (arrays[0] - 1) * np.sqrt(3 * variance)).astype(arrays[0].dtype)]
+    return arrays
+
+
+def _checked_classes(class_names: ClassNames, outputs: Rows) -> dict[str, list[str]]:
+    if class_names is None:
+        return {}
+    if not isinstance(class_names, Mapping):
+        class_names = dict.fromkeys(outputs, class_names) if len(outputs) == 1 else {"": []}
+    if not class_names.keys() <= outputs.keys():
+        raise ValueError(f"`class_names` must be a dict with keys among {list(outputs)}.")
+    for name, labels in class_names.items():
+        scores = outputs[name]
+        is_binary = scores.shape[-1] == 1 and len(labels) == 2
+        if (
+            isinstance(labels, str)
+            or scores.ndim < 2
+            or not (is_binary or len(labels) == scores.shape[-1])
+        ):
+            raise ValueError(
+                "`class_names` must be a list with a name for each class, but output "
+                f"'{name}' has the shape {scores.shape[1:]}. Received: {len(labels)} names"
+            )
+        if is_binary and (scores.min() < 0 or scores.max() > 1):
+            raise ValueError(
+                f"Output '{name}' must be a probability to choose between two `class_names`. End "
+                "the model with a sigmoid."
+            )
+    return {name: list(map(str, labels)) for name, labels in class_names.items()}

@@ -1,0 +1,177 @@
+"""TFLite files, in float or quantized."""
+
+import collections
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_fame._validation import check_choice, check_count, check_number
+from keras_fame.export import _convert, _flatbuffer, _rows
+from keras_fame.export._manifest import ExportResult, describe_export, write_manifest
+from keras_fame.export._rows import Rows
+from keras_fame.export._serving import SIGNATURE, ClassNames, Serving, in_batches
+from keras_fame.export._staging import local_path, staging_folder
+
+QUANTIZATIONS = ("dynamic", "float16", "int8")
+
+
+def to_tflite(
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    quantization: str | None = None,
+    calibration_data: Any = None,
+    *,
+    sample: Any = None,
+    tolerance: float = 0.05,
+    batch_size: int | None = None,
+    class_names: ClassNames = None,
+    preprocessing: keras.Layer | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> ExportResult:
+    """Collapse a model and write it as a TFLite file of builtin operators.
+
+    The file is run by LiteRT and compared with `model` before it replaces anything at `path`. Its
+    manifest is written beside it, as `path` plus `.json`. Inputs and outputs keep their names and
+    stay float32. So does what comes before the first weight layer and after the last, such as
+    normalization and softmax.
+
+    Args:
+        model: A built model, or a `PercolativeModel` that has finished percolating.
+        path: The file to write.
+        quantization: `None` for float32, `"float16"` or `"dynamic"` for weights of 16 or 8 bits,
+            or `"int8"` for weights and activations of 8 bits.
+        calibration_data: Typical inputs, which `"int8"` needs and of which up to 512 rows are
+            used: an array, a dict of arrays by input name, or a dataset.
+        sample: Inputs to verify on, in the same forms. By default `calibration_data`, and without
+            that they are made up.
+        tolerance: The largest mean error to accept from quantization, as a share of each output's
+            spread: its mean absolute deviation over the rows.
+        batch_size: A fixed batch size, which recurrent layers need. By default it is free.
+        class_names: A name for each class, or a dict of them by output, for the manifest.
+        preprocessing: A layer or model to run first. The file and the data then have its inputs.
+        metadata: JSON values to record in the manifest.
+
+    Raises:
+        ValueError: If a layer has no builtin operator, or the error is too large. Nothing is
+            written then.
+    """
+    path = local_path(path)
+    check_options(quantization, calibration_data, tolerance, batch_size)
+    if path.is_dir() or path.suffix in (".keras", ".h5"):
+        raise ValueError(f"`path` must name a file such as model.tflite. Received: {path}")
+    serving = Serving(
+        model,
+        preprocessing,
+        calibration_data if sample is None else sample,
+        class_names,
+        widen=("float16", "bfloat16", "float64"),
+        argument="calibration_data" if sample is None and quantization else "sample",
+    )
+    manifest = describe_export(serving, metadata)
+    specs = {}
+    for name, spec in serving.specs.items():
+        if spec.dtype == tf.string:
+            raise ValueError(
+                f"Input '{name}' is text, and a TFLite file takes numbers. Export the part of the "
+                "model that follows the lookup, or export a SavedModel."
+            )
+        specs[name] = tf.TensorSpec((batch_size, *spec.shape[1:]), spec.dtype, name)
+
+    content = _convert.convert(serving, serving, specs)
+    error = serving.verified_error(_run(content, serving.rows, batch_size), "TFLite file")
+    quantization_error = None
+    if quantization:
+        rows = serving.rows if quantization == "int8" else None
+        if rows is not None and sample is not None:
+            rows = _rows.read_rows(calibration_data, serving.specs, "calibration_data")
+        content = _convert.quantize(serving, specs, quantization, rows)
+        actual = _run(content, serving.rows, batch_size)
+        error = serving.error(actual)
+        quantization_error = _accepted_error(actual, serving, quantization, tolerance)
+
+    manifest |= {
+        "signatures": {SIGNATURE: _signature(content)},
+        "operators": dict(collections.Counter(_flatbuffer.operators(content))),
+        "sha256": hashlib.sha256(content).hexdigest(),
+        "quantization": quantization,
+        "error": error,
+        "quantization_error": quantization_error,
+    }
+    with staging_folder(path.parent) as staging:
+        (staging / "model").write_bytes(content)
+        write_manifest(staging / "manifest", manifest)
+        (staging / "manifest").replace(f"{path}.json")
+        (staging / "model").replace(path)
+    return ExportResult(path, error, quantization_error, manifest)
+
+
+def check_options(
+    quantization: str | None, calibration_data: Any, tolerance: float, batch_size: int | None
+) -> None:
+    if quantization is not None:
+        check_choice("quantization", quantization, QUANTIZATIONS)
+    if quantization == "int8" and calibration_data is None:
+        raise ValueError("int8 needs `calibration_data`: a few hundred typical inputs.")
+    if tolerance != np.inf:
+        check_number("tolerance", tolerance)
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+
+
+def _run(content: bytes, rows: Rows, batch_size: int | None) -> Rows:
+    size = _rows.count(rows)
+    if batch_size:
+        rows = _rows.take(rows, np.arange(size + -size % batch_size) % size)
+    try:
+        runner = Interpreter(model_content=content).get_signature_runner()
+        outputs = in_batches(lambda batch: runner(**batch), rows, batch_size or 64)
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(
+            f"LiteRT cannot run the converted model, so it was discarded. A fixed `batch_size` may "
+            f"help. The failure was: {error}"
+        ) from error
+    return _rows.take(outputs, slice(size))
+
+
+def _signature(content: bytes) -> dict[str, Any]:
+    runner = Interpreter(model_content=content).get_signature_runner()
+    sides = {"inputs": runner.get_input_details(), "outputs": runner.get_output_details()}
+    return {
+        side: {
+            name: {
+                "dtype": np.dtype(tensor["dtype"]).name,
+                "shape": [None if size < 0 else int(size) for size in tensor["shape_signature"]],
+            }
+            for name, tensor in tensors.items()
+        }
+        for side, tensors in sides.items()
+    }
+
+
+def _accepted_error(actual: Rows, serving: Serving, quantization: str, tolerance: float) -> float:
+    errors = {name: _share_of_spread(actual[name], y) for name, y in serving.expected.items()}
+    name = max(errors, key=errors.__getitem__)
+    if errors[name] > tolerance:
+        remedy = (
+            "Standardize the inputs inside the model" if serving.has_sample else "Pass `sample`"
+        )
+        raise ValueError(
+            f"{quantization} quantization changes output '{name}' by {errors[name]:.1%} of its "
+            f"spread on {'the given' if serving.has_sample else 'made-up'} rows, beyond the "
+            f"tolerance of {tolerance:.1%}, so no file was written. {remedy}, choose a milder "
+            "quantization, or raise `tolerance`."
+        )
+    return errors[name]
+
+
+def _share_of_spread(actual: np.ndarray, expected: np.ndarray) -> float:
+    finite = np.ma.masked_invalid(expected.astype("float64"))
+    spread = np.abs(finite - finite.mean(axis=0)).mean() or np.abs(finite).mean() or 1
+    error = np.abs(actual - finite.data)[~np.ma.getmaskarray(finite)].mean() / spread
+    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))

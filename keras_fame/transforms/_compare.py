@@ -1,0 +1,63 @@
+"""Measuring whether two models give the same predictions."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from keras_fame._types import Nest, Tensor
+from keras_fame.transforms._layers import descendants
+
+_ROWS = 8
+_UNKNOWN_SIZE = 32
+_ROUNDING = {"float16": 2e-2, "bfloat16": 1e-1}
+
+
+def probe(inputs: Nest, rows: int = _ROWS) -> Nest:
+    """Return seeded arrays for symbolic inputs. The first row ends in zeros, as padding does."""
+    random = np.random.default_rng(0)
+
+    def draw(x: Tensor) -> np.ndarray:
+        shape = (rows, *(_UNKNOWN_SIZE if size is None else size for size in x.shape[1:]))
+        if x.dtype == "string":
+            return random.choice(["a", "b"], shape).astype(object)
+        if x.dtype == "uint8":
+            return random.integers(0, 256, shape, "uint8")
+        # Values below 2 are valid indices too, should a float input feed an embedding.
+        array = random.uniform(0, 2, shape)
+        array = array >= 1 if x.dtype == "bool" else array
+        if array.ndim > 1 and shape[1] > 1:
+            array[0, shape[1] // 2 :] = 0
+        return array.astype(x.dtype)
+
+    return keras.tree.map_structure(draw, inputs)
+
+
+def predict(model: keras.Model, inputs: Nest) -> Nest:
+    """Call a model once in inference mode, without the tracing that `model.predict` costs."""
+    outputs = model(keras.tree.map_structure(keras.ops.convert_to_tensor, inputs), training=False)
+    return keras.tree.map_structure(keras.ops.convert_to_numpy, outputs)
+
+
+def rounding_tolerance(model: keras.Model) -> float:
+    """Return the largest `scaled_error` that rounding in the model's own precision explains."""
+    return max(_ROUNDING.get(layer.compute_dtype, 1e-4) for layer in descendants(model))
+
+
+def scaled_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """Return the largest difference in any output, as a share of that output's largest value."""
+    return max(map(_scaled_error, actual, expected))
+
+
+def _scaled_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    if actual.shape != expected.shape:
+        return np.inf
+    if expected.dtype.kind in "OSU":
+        return float(np.mean(actual != expected))
+    actual, expected = actual.astype("float64"), expected.astype("float64")
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    difference = np.abs(actual[finite] - expected[finite]).max(initial=0)
+    error = difference / (np.abs(expected[finite]).max(initial=0) or 1)
+    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))

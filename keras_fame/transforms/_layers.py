@@ -1,0 +1,89 @@
+"""Reading and copying single layers."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
+
+FAME_FORMS = {
+    keras.layers.Dense: FaMeDense,
+    keras.layers.Conv1D: FaMeConv1D,
+    keras.layers.Conv2D: FaMeConv2D,
+    keras.layers.Conv3D: FaMeConv3D,
+}
+LOOKUPS = (keras.layers.IntegerLookup, keras.layers.StringLookup, keras.layers.TextVectorization)
+_CALLABLE_SETTINGS = ("activation", "initializer", "regularizer", "constraint")
+
+
+def descendants(layer: keras.Layer) -> list[keras.Layer]:
+    """Return the layer and every layer inside it, parents first."""
+    children = layer.layers if isinstance(layer, keras.Model) else _layers_in(vars(layer))
+    below = (found for child in dict.fromkeys(children) for found in descendants(child))
+    return list(dict.fromkeys([layer, *below]))
+
+
+def _layers_in(value: Any) -> Iterator[keras.Layer]:
+    if isinstance(value, keras.Layer):
+        yield value
+    elif isinstance(value, dict | list | tuple | set):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _layers_in(item)
+
+
+def live_config(layer: keras.Layer) -> dict[str, Any]:
+    """Return the layer's config, holding functions themselves so that none need be registered."""
+    config = layer.get_config()
+    for key in config:
+        if key.endswith(_CALLABLE_SETTINGS) and callable(getattr(layer, key, None)):
+            config[key] = getattr(layer, key)
+    return config
+
+
+def shared_settings(config: dict[str, Any], cls: type[keras.Layer]) -> dict[str, Any]:
+    """Return the part of a config that `cls` understands."""
+    known = {"name", "trainable", "dtype", *inspect.signature(cls.__init__).parameters}
+    return {key: value for key, value in config.items() if key in known}
+
+
+def from_settings(
+    layer: keras.Layer, settings: Callable[[keras.Layer], dict[str, Any]] = live_config
+) -> keras.Layer:
+    """Return a new, unbuilt layer like this one, or raise a `ValueError` that says why not."""
+    inside = descendants(layer)
+    try:
+        if any(isinstance(part, (keras.layers.Lambda, *LOOKUPS)) for part in inside):
+            raise NotImplementedError("a config does not rebuild a Lambda or a vocabulary")
+        with keras.saving.custom_object_scope({type(part).__name__: type(part) for part in inside}):
+            return type(layer).from_config(settings(layer))
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{describe(layer)} cannot be copied. Give it a `get_config` and a `from_config` that "
+            f"rebuild it. The failure was: {error}"
+        ) from error
+
+
+def copy_weights(source: keras.Layer, copy: keras.Layer) -> None:
+    """Give a built copy the values of its source, and freeze the same weights."""
+    if [old.shape for old in source.weights] != [new.shape for new in copy.weights]:
+        raise ValueError(
+            f"{describe(source)} has other weights when it is rebuilt from its config. Make its "
+            "`get_config` return every constructor argument, and create its weights in `build`."
+        )
+    for old, new in zip(source.weights, copy.weights, strict=True):
+        new.assign(old.numpy())
+        new.trainable = old.trainable
+    for layer in descendants(copy):
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+
+
+def describe(layer: keras.Layer) -> str:
+    kind = "Model" if isinstance(layer, keras.Model) else "Layer"
+    return f"{kind} '{layer.name}' ({type(layer).__name__})"
+
+
+def is_ours(value: Any) -> bool:
+    return any(cls.__module__.startswith("keras_fame.") for cls in type(value).__mro__)
