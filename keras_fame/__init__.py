@@ -3,13 +3,14 @@
 import importlib
 from types import ModuleType
 
-from keras_fame import diagnostics, layers, optimizers, regularizers
+from keras_fame import datasets, diagnostics, layers, optimizers, regularizers
 from keras_fame.adversarial import AdversarialModel
 from keras_fame.transforms import collapse, factorize
 
 __all__ = [
     "AdversarialModel",
     "collapse",
+    "datasets",
     "diagnostics",
     "factorize",
     "layers",
@@ -18,7 +19,7 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-_LOADED_ON_FIRST_USE = ("export",)
+_LOADED_ON_FIRST_USE = ("distribute", "export", "tuning")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,0 +1,113 @@
+"""How a trial is built and run, under any of Keras Tuner's tuners."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import keras_tuner
+
+from keras_fame.tuning import _spaces
+from keras_fame.tuning._scoring import Scorer
+
+
+class BaseHyperModel(keras_tuner.HyperModel):
+    """Compiles the model that a subclass assembles, and runs its trials."""
+
+    def __init__(
+        self,
+        build: Callable[[keras_tuner.HyperParameters], Any],
+        loss: Any,
+        metrics: Any = None,
+        *,
+        optimizer: Callable[[float], keras.Optimizer] = keras.optimizers.Adam,
+        seed: int | None = None,
+        **compile_kwargs: Any,
+    ) -> None:
+        if not callable(build) or isinstance(build, keras.Layer):
+            raise TypeError(
+                "`build` must be a function that takes `hp` and makes new networks for each "
+                f"trial. Received: build={build!r}"
+            )
+        if not callable(optimizer):
+            raise TypeError(
+                "`optimizer` must make a new optimizer from a learning rate, as the class "
+                f"`keras.optimizers.SGD` does. Received: optimizer={optimizer!r}"
+            )
+        super().__init__()
+        self.seed = seed
+        self._build_networks = build
+        self._optimizer = optimizer
+        self._compile_kwargs = {"loss": loss, "metrics": metrics, **compile_kwargs}
+        self._dtype_policy = keras.config.dtype_policy()
+
+    def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
+        """Return a new, compiled model with the settings in `hp`."""
+        # The tuner clears Keras's global state before each trial.
+        keras.config.set_dtype_policy(self._dtype_policy)
+        if self.seed is not None:
+            keras.utils.set_random_seed(self.seed)
+        model = self._assemble(hp, self._build_networks(hp))
+        arguments = {name: _fresh_metrics(value) for name, value in self._compile_kwargs.items()}
+        model.compile(optimizer=self._optimizer(_spaces.learning_rate(hp)), **arguments)
+        if model.built:
+            # Only a built optimizer takes its state from a checkpoint.
+            model.optimizer.build(model.trainable_variables)
+        return model
+
+    def fit(
+        self,
+        hp: keras_tuner.HyperParameters,
+        model: keras.Model,
+        *args: Any,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        **kwargs: Any,
+    ) -> dict[str, float] | keras.callbacks.History:
+        """Run one trial and return the logs of its best epoch. Outside a search, fit `model`."""
+        # A hypermodel sees its trial and objective only through the two callbacks a tuner adds.
+        callbacks = list(callbacks or [])
+        host = next((each for each in callbacks if hasattr(each, "trial")), None)
+        if host is None:
+            return model.fit(*args, callbacks=callbacks, **kwargs)
+        tuner, trial = host.tuner, host.trial
+        scorer = Scorer(callbacks.pop(callbacks.index(host) + 1))
+        if tuner.optimizer or tuner.loss or tuner.metrics:
+            raise keras_tuner.errors.FatalValueError(
+                f"Pass `optimizer`, `loss` and `metrics` to {type(self).__name__}, not the tuner."
+            )
+
+        trained, is_first = model, int(trial.trial_id) == 0
+        if is_first:
+            _reset_to_defaults(hp)
+        if is_first or self._restarts(hp):
+            kwargs.pop("initial_epoch", None)
+            with keras_tuner.engine.tuner.maybe_distribute(tuner.distribution_strategy):
+                trained = self.build(hp)
+        trained.fit(*args, callbacks=[*callbacks, scorer], **kwargs)
+        if not model.built:
+            # The tuner stores the shapes of the model it passed, to restore the trial from.
+            model.build_from_config(trained.get_build_config())
+        return scorer.result(tuner, trial.trial_id)
+
+    def _assemble(self, hp: keras_tuner.HyperParameters, networks: Any) -> keras.Model:
+        raise NotImplementedError
+
+    def _restarts(self, hp: keras_tuner.HyperParameters) -> bool:
+        """Whether to discard the weights that the tuner has loaded into the model."""
+        return False
+
+
+def _reset_to_defaults(hp: keras_tuner.HyperParameters) -> None:
+    """Replace the drawn values in place. The oracle records them again when the trial ends."""
+    hp.values.update({entry.name: entry.default for entry in hp.space})
+    # Conditional entries may share a name; the active one decides.
+    hp.values.update({entry.name: entry.default for entry in hp.space if hp.is_active(entry)})
+    hp.ensure_active_values()
+
+
+def _fresh_metrics(value: Any) -> Any:
+    """Copy the metric objects in `value`, whose variables belong to one model and strategy."""
+
+    def copy(leaf: Any) -> Any:
+        return leaf.from_config(leaf.get_config()) if isinstance(leaf, keras.Metric) else leaf
+
+    return keras.tree.map_structure(copy, value)

@@ -1,0 +1,211 @@
+"""The FaMe paper's protocol: choose settings on held-out rows, then train on every row."""
+
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import keras_tuner
+import numpy as np
+import pandas as pd
+
+from keras_fame._types import Nest
+from keras_fame._validation import check_count
+from keras_fame.tuning._hypermodels import FaMeHyperModel, PercolativeHyperModel
+from keras_fame.tuning._scoring import status
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """What `tune` returns.
+
+    Attributes:
+        model: The best setting, trained afresh on all rows. It is ready to export.
+        hyperparameters: That setting, by name.
+        trials: A row for each trial, best first: its `status` ("completed", "diverged" or
+            "failed"), its settings, its `best_epoch` and that epoch's validation logs.
+    """
+
+    model: keras.Model
+    hyperparameters: dict[str, Any]
+    trials: pd.DataFrame
+
+
+def tune(
+    hypermodel: FaMeHyperModel | PercolativeHyperModel,
+    x: Nest,
+    y: Nest,
+    *,
+    epochs: int,
+    trials: int = 20,
+    validation_split: float = 0.2,
+    objective: str | keras_tuner.Objective = "val_loss",
+    hyperparameters: keras_tuner.HyperParameters | None = None,
+    directory: str | os.PathLike[str] | None = None,
+    sample_weight: Nest = None,
+    **fit_kwargs: Any,
+) -> TuningResult:
+    """Search at random on a validation split, then retrain the best setting on all rows.
+
+    The final model follows the winning trial's schedule and stops at that trial's best epoch.
+    The hypermodel's `seed` fixes the split, the settings tried and the training.
+
+    Args:
+        hypermodel: What to search.
+        x: Arrays, as `fit` takes them. Rows that `x["has_label"]` marks false are never held out.
+        y: The targets.
+        epochs: The length of each trial.
+        trials: How many settings to try, the defaults included.
+        validation_split: The share of the labelled rows to hold out, drawn at random.
+        objective: The logged value that ranks the trials.
+        hyperparameters: Entries that fix or replace those of the same name.
+        directory: Where to keep the trials, so that repeating a call resumes it, or extends it
+            to more `trials`. By default they go to a temporary folder.
+        sample_weight: A weight for each row, used in training and validation.
+        **fit_kwargs: Further arguments of `fit`. Callbacks that monitor a validation value take
+            no part in the final training, which has none.
+
+    Returns:
+        The final model, its settings and the table of trials.
+    """
+    trials, epochs = check_count("trials", trials), check_count("epochs", epochs)
+    if "KERASTUNER_ORACLE_IP" in os.environ:
+        raise ValueError(
+            "`tune` runs in one process, but KERASTUNER_ORACLE_IP is set. For a chief and workers, "
+            "pass the hypermodel to `keras_tuner.RandomSearch`."
+        )
+    if "validation_data" in fit_kwargs:
+        raise ValueError(
+            "`tune` holds out its own rows, because it retrains on all of them. To search against "
+            "`validation_data`, pass the hypermodel to `keras_tuner.RandomSearch`."
+        )
+    seed = hypermodel.seed or 0
+    (train_x, train_y, train_weight), validation = _split(
+        (x, y, sample_weight), validation_split, seed
+    )
+    space = hyperparameters.copy() if hyperparameters else keras_tuner.HyperParameters()
+    hypermodel.build(space)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(directory or temporary)
+        _claim(
+            folder,
+            rows=_digest([train_x, train_y, train_weight, validation]),
+            epochs=epochs,
+            batch_size=fit_kwargs.get("batch_size"),
+            objective=getattr(objective, "name", objective),
+            space=space.get_config()["space"],
+        )
+        tuner = keras_tuner.RandomSearch(
+            hypermodel,
+            objective,
+            max_trials=trials,
+            # The oracle steps its seed by one for each value drawn, and takes 0 for "unseeded".
+            seed=1 + seed * 10_000,
+            hyperparameters=space,
+            directory=folder,
+            project_name="trials",
+        )
+        tuner.search(
+            train_x,
+            train_y,
+            sample_weight=train_weight,
+            validation_data=validation,
+            epochs=epochs,
+            **fit_kwargs,
+        )
+    ranked = tuner.oracle.get_best_trials(len(tuner.oracle.trials))
+    table = pd.DataFrame(map(_describe, ranked)).set_index("trial")
+    if table["status"].iloc[0] != "completed":
+        raise RuntimeError(
+            f"All {len(table)} trials diverged or failed. Check that the data is finite and "
+            f"scaled, or lower the range of `learning_rate`.\n{ranked[0].message or ''}"
+        )
+
+    best = ranked[0].hyperparameters
+    model = hypermodel.build(best)
+    callbacks = [
+        callback
+        for callback in fit_kwargs.pop("callbacks", None) or []
+        if not str(getattr(callback, "monitor", "")).startswith("val_")
+    ]
+    callbacks.append(_StopAfter(table["best_epoch"].iloc[0]))
+    fit_kwargs |= {"sample_weight": sample_weight, "epochs": epochs, "callbacks": callbacks}
+    hypermodel.fit(best, model, x, y, **fit_kwargs)
+    if not np.isfinite(model.history.history["loss"][-1]):
+        raise RuntimeError(
+            f"The best setting, {best.values}, diverged when trained on all rows. Lower the range "
+            "of `learning_rate`."
+        )
+    return TuningResult(model, dict(best.values), table)
+
+
+class _StopAfter(keras.callbacks.Callback):
+    def __init__(self, epochs: float) -> None:
+        super().__init__()
+        self._epochs = epochs
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        if epoch + 1 >= self._epochs:
+            self.model.stop_training = True
+
+
+def _split(data: tuple[Nest, Nest, Nest], share: float, seed: int) -> tuple[Nest, Nest]:
+    """Divide `(x, y, sample_weight)` into training rows and labelled validation rows."""
+    data = keras.tree.map_structure(lambda leaf: None if leaf is None else np.asarray(leaf), data)
+    shapes = sorted({leaf.shape for leaf in keras.tree.flatten(data) if leaf is not None})
+    if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
+        raise ValueError(
+            f"`tune` needs NumPy arrays with equally many rows, but received the shapes {shapes}. "
+            "For a dataset, pass the hypermodel to `keras_tuner.RandomSearch`."
+        )
+    x, rows = data[0], np.arange(shapes[0][0])
+    labelled = np.flatnonzero(x["has_label"]) if isinstance(x, dict) and "has_label" in x else rows
+    count = round(share * len(labelled))
+    if not 0 < count < len(labelled):
+        raise ValueError(
+            f"`validation_split={share}` of {len(labelled)} labelled rows leaves none to validate "
+            "or none to train on. Pass a share between 0 and 1, or more rows."
+        )
+    held_out = np.isin(rows, np.random.default_rng(seed).choice(labelled, count, replace=False))
+
+    def take(mask: np.ndarray) -> Nest:
+        return keras.tree.map_structure(lambda leaf: None if leaf is None else leaf[mask], data)
+
+    return take(~held_out), take(held_out)
+
+
+def _digest(arrays: Nest) -> str:
+    digest = hashlib.sha256()
+    for array in keras.tree.flatten(arrays):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array, str if array.dtype == object else None))
+    return digest.hexdigest()
+
+
+def _claim(folder: Path, **search: Any) -> None:
+    """Record which search the folder holds. The tuner would reload the trials of any other."""
+    path, text = folder / "search.json", json.dumps({"format_version": _FORMAT_VERSION, **search})
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".partial").write_text(text)
+        path.with_suffix(".partial").replace(path)
+    stored = json.loads(path.read_text())
+    if changed := [name for name, value in json.loads(text).items() if stored.get(name) != value]:
+        raise ValueError(
+            f"{folder} holds the trials of a search with other {' and '.join(changed)}. Repeat "
+            "that call to resume it, or pass another `directory`."
+        )
+
+
+def _describe(trial: keras_tuner.engine.trial.Trial) -> dict[str, Any]:
+    row = {"trial": int(trial.trial_id), "status": status(trial), **trial.hyperparameters.values}
+    if row["status"] != "completed":
+        return row
+    names = ["best_epoch", *(name for name in trial.metrics.metrics if name.startswith("val_"))]
+    return {**row, **{name: trial.metrics.get_best_value(name) for name in names}}

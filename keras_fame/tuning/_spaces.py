@@ -1,0 +1,74 @@
+"""The entries that the hypermodels add to a search. docs/tuning.md lists them.
+
+None is conditional, because Keras Tuner lets a user replace an entry only under equal conditions.
+Defaults are read from the signatures of the functions that take them.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from keras_tuner import HyperParameters
+
+from keras_fame.transforms import factorize
+
+_PHASES = ("pretraining", "selection", "percolation", "fine_tuning")
+
+
+def _default(function: Callable[..., Any], name: str) -> Any:
+    return inspect.signature(function).parameters[name].default
+
+
+def _choice(hp: HyperParameters, name: str, default: float, others: Iterable[float]) -> float:
+    values = sorted({float(default), *(float(f"{value:.2g}") for value in others)})
+    return hp.Choice(name, values, default=float(default))
+
+
+def learning_rate(hp: HyperParameters) -> float:
+    return hp.Float("learning_rate", 5e-4, 5e-3, sampling="log", default=1e-3)
+
+
+def fame(hp: HyperParameters) -> dict[str, Any]:
+    """Return arguments for `factorize`."""
+    noise = _choice(hp, "noise_stddev", _default(factorize, "noise_stddev"), [0.25, 0.75, 1, 1.5])
+    factors = _choice(hp, "factors", 1, [0.25, 0.5])
+    is_full_rank = isinstance(factors, float) and factors == 1
+    return {
+        "noise_stddev": noise,
+        "factors": None if is_full_rank else factors,
+        "max_norm": _choice(hp, "max_norm", 0, [1, 2, 4]) or None,
+    }
+
+
+def input_noise(hp: HyperParameters) -> tuple[float, float]:
+    """Return the standard deviations of the noise that multiplies the input and that is added."""
+    return (
+        _choice(hp, "input_noise", 0, [0.25, 0.5, 0.75]),
+        _choice(hp, "additive_input_noise", 0, [0.1, 0.2, 0.3]),
+    )
+
+
+def adversarial_step(hp: HyperParameters, default: float = 0) -> float:
+    return _choice(hp, "adversarial_step", default, [0, 0.02, 0.05, 0.1])
+
+
+def percolation(hp: HyperParameters, model_class: type) -> dict[str, Any]:
+    """Return arguments for `PercolativeModel`."""
+
+    def around_default(name: str) -> float:
+        default = _default(model_class, name)
+        return _choice(hp, name, default, [default / 3, default * 3])
+
+    rules = ["natural_gradient", "simple_gradient", "none"]
+    rule = hp.Choice("selection", rules, default=_default(model_class, "selection"))
+    return {
+        "selection": None if rule == "none" else rule,
+        "gate_cost": around_default("gate_cost"),
+        "correlation_weight": around_default("correlation_weight"),
+        "distillation_weight": around_default("distillation_weight"),
+        "adversarial_step": adversarial_step(hp, _default(model_class, "adversarial_step")),
+        "phase_fractions": tuple(
+            _choice(hp, f"{phase}_fraction", share, [share / 2, share * 2])
+            for phase, share in zip(_PHASES, _default(model_class, "phase_fractions"), strict=True)
+        ),
+    }
