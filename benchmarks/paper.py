@@ -1,0 +1,157 @@
+"""The FaMe paper's MNIST experiments: Table 1, and the measurements behind Figures 2 to 4.
+
+    KERAS_BACKEND=jax python benchmarks/paper.py --data MNIST_FOLDER
+
+Each network's learning rate and final momentum are chosen on 10,000 validation rows. It is then
+trained on all 60,000. `--updates 500000 --choice-updates 500000 --seeds 10` is the published
+budget. A run that was stopped resumes.
+"""
+
+import argparse
+import functools
+from pathlib import Path
+
+import keras
+import numpy as np
+from _common import Results, markdown_table, read_mnist
+from paper_runner import BATCH, Job, Record, Rows, final_errors, hold_out, mean_and_spread, run
+
+from keras_fame.diagnostics import monte_carlo_predict
+from keras_fame.layers import FaMeDense, MultiplicativeNoise
+from keras_fame.optimizers import NesterovSGD
+
+FAME, DROPOUT = "FaMe 2x1024, 440 factors", "Gaussian dropout 2x1024"
+NETWORKS = {
+    FAME: {"noise": "fame", "factors": 440},
+    DROPOUT: {"noise": "gaussian"},
+    "FaMe 3x512": {"noise": "fame", "widths": (512, 512, 512)},
+    "Bernoulli dropout 2x1024": {"noise": "bernoulli"},
+    "FaMe 2x1024, full rank": {"noise": "fame"},
+    "No noise 2x1024": {"noise": None},
+}
+# The two controls take the optimizer of the network that they are a control for.
+CHOSEN_AS = {"FaMe 2x1024, full rank": FAME, "No noise 2x1024": DROPOUT}
+OPTIMIZERS = [(0.05, 0.9), (0.2, 0.9), (0.02, 0.99), (0.06, 0.99)]  # (rate, final momentum)
+
+
+def network(
+    noise: str | None, widths: tuple[int, ...] = (1024, 1024), factors: int | None = None
+) -> keras.Sequential:
+    """Return a network with noise of deviation 0.5 on the input and 1 inside, and max-norm 2."""
+    model = keras.Sequential([keras.Input((784,))])
+    for i, units in enumerate([*widths, 10]):
+        hidden = i < len(widths)
+        settings = {"activation": "relu" if hidden else None, "name": f"layer_{i + 1}"}
+        if noise == "fame":
+            if i == 0:
+                model.add(MultiplicativeNoise(0.5))
+            model.add(FaMeDense(units, factors=factors if hidden else None, max_norm=2, **settings))
+            continue
+        if noise:
+            model.add(MultiplicativeNoise(1.0 if i else 0.5, noise_distribution=noise))
+        limit = keras.constraints.MaxNorm(2)
+        model.add(keras.layers.Dense(units, kernel_constraint=limit, **settings))
+    return model
+
+
+def compiled(name: str, rate: float, momentum: float, rows: int) -> keras.Model:
+    epoch = rows // BATCH
+    decay = keras.optimizers.schedules.ExponentialDecay(rate, epoch, 0.995, staircase=True)
+    model = network(**NETWORKS[name])
+    model.compile(
+        NesterovSGD(decay, 0.5, momentum, ramp_steps=20 * epoch),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+    )
+    return model
+
+
+def inspect(name: str, test: Rows, models: list[keras.Model]) -> Record:
+    """Measure the first seed's share of zero activations, and sample its sub-networks."""
+    x = images = keras.ops.convert_to_tensor(test[0])
+    zeros = []
+    for layer in models[0].layers:
+        x = layer(x)
+        if getattr(layer, "activation", None) is keras.activations.relu:
+            zeros.append(float(100 * np.mean(np.asarray(x) == 0)))
+    if name not in (FAME, DROPOUT):
+        return {"zeros": zeros}
+
+    mean_network = np.asarray(keras.ops.softmax(x), "float64")
+    sampled = keras.Sequential([keras.Input((784,)), models[0], keras.layers.Softmax()])
+    points = []
+    for samples in (1, 3, 10, 30, 100, 300, 1000):
+        drawn = monte_carlo_predict(sampled, images, samples, batch_size=len(images))
+        geometric = drawn.geometric_mean.astype("float64")
+        geometric /= geometric.sum(1, keepdims=True)
+        points.append(
+            {
+                "samples": samples,
+                "arithmetic": 100 * np.mean(drawn.mean.argmax(1) != test[1]),
+                "geometric": 100 * np.mean(geometric.argmax(1) != test[1]),
+                "disagreement": 100 * np.mean(geometric.argmax(1) != mean_network.argmax(1)),
+                "distance": np.abs(geometric - mean_network).sum(1).mean() / 2,
+            }
+        )
+    return {"zeros": zeros, "sampling": points}
+
+
+def choose(train: Rows, updates: int, results: Results) -> dict[str, list[float]]:
+    """Return each network's learning rate and momentum with the lowest validation error."""
+    train, validation = hold_out(train, 10_000)
+    names = [name for name in NETWORKS if name not in CHOSEN_AS]
+    jobs = [
+        Job(
+            {"split": "validation", "network": name, "optimizer": list(optimizer)},
+            functools.partial(compiled, name, *optimizer, len(train[0])),
+            updates,
+        )
+        for name in names
+        for optimizer in OPTIMIZERS
+    ]
+    records = run(jobs, train, validation, results)
+    errors = np.reshape([final_errors(r).mean() for r in records], (len(names), -1))
+    rows = [[name, *(f"{e:.2f}" for e in row)] for name, row in zip(names, errors, strict=True)]
+    print(markdown_table(["Validation error %", *OPTIMIZERS], rows), end="\n\n")
+    best = {name: list(OPTIMIZERS[row.argmin()]) for name, row in zip(names, errors, strict=True)}
+    return {name: best[CHOSEN_AS.get(name, name)] for name in NETWORKS}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, required=True, help="holds MNIST's four .gz files")
+    parser.add_argument("--updates", type=int, default=100_000, help="0 stops after the choice")
+    parser.add_argument("--choice-updates", type=int, default=10_000)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--results", type=Path, default=Path("results/paper.jsonl"))
+    args = parser.parse_args()
+
+    results = Results(args.results)
+    train, test = read_mnist(args.data, "train"), read_mnist(args.data, "t10k")
+    optimizers = choose(train, args.choice_updates, results)
+    if not args.updates:
+        return
+    jobs = [
+        Job(
+            {"split": "test", "network": name, "optimizer": optimizers[name]},
+            functools.partial(compiled, name, *optimizers[name], len(train[0])),
+            args.updates,
+            args.seeds,
+            functools.partial(inspect, name, test),
+        )
+        for name in args.networks
+    ]
+    rows = [
+        [
+            record["network"],
+            mean_and_spread(final_errors(record)),
+            f"{np.mean(record['curve'][-1]['loss']):.4f}",
+            ", ".join(f"{share:.0f}" for share in record["zeros"]),
+        ]
+        for record in run(jobs, train, test, results)
+    ]
+    print(markdown_table(["Network", "Test error %", "Test loss", "Zero activations %"], rows))
+
+
+if __name__ == "__main__":
+    main()
