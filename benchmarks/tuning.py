@@ -1,0 +1,181 @@
+"""Tuned FaMe against equally tuned dropout, with few labels.
+
+    KERAS_BACKEND=jax python -m benchmarks.tuning --data DATA
+
+DATA holds the folders mnist/ and fashion-mnist/, each with the four original files. Each seed
+draws its own labelled rows and its own settings; every method then tries those settings on those
+rows, by the protocol of `keras_fame.tuning.tune`. It takes minutes on a GPU and days on a CPU.
+"""
+
+import argparse
+import functools
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import keras
+import numpy as np
+import pandas as pd
+
+import keras_fame
+from benchmarks import tuning_batched as batched
+from benchmarks import tuning_tables as tables
+from benchmarks._common import Results, read_mnist
+
+
+class Method(NamedTuple):
+    factorized: int
+    """How many of the three layers are FaMe layers. With none, dropout follows the hidden ones."""
+    bernoulli: bool = False
+    adversarial: bool = False
+
+
+METHODS = {
+    "FaMe": Method(2),
+    "Dropout": Method(0, bernoulli=True),
+    "GaussianDropout": Method(0),
+    "FaMe, adversarial": Method(2, adversarial=True),
+    "Dropout, adversarial": Method(0, bernoulli=True, adversarial=True),
+    "GaussianDropout, adversarial": Method(0, adversarial=True),
+    "FaMe, output layer too": Method(3),
+    "FaMe, Bernoulli noise": Method(2, bernoulli=True),
+}
+TASKS = {
+    "MNIST, 1,000": ("mnist", 1000),
+    "MNIST, 5,000": ("mnist", 5000),
+    "Fashion-MNIST, 5,000": ("fashion-mnist", 5000),
+}
+FOLDERS = ("mnist", "fashion-mnist")
+BUDGET = ("units", "batch_size", "steps", "epochs")
+
+Run = dict[str, Any]
+
+
+def draw_settings(seed: int, trial: int) -> dict[str, float]:
+    """Return the library's defaults for trial 0, and otherwise a draw from wide ranges."""
+    rng = np.random.default_rng([seed, trial])
+    default_and_drawn = {
+        "noise_stddev": (0.5, np.exp(rng.uniform(np.log(0.2), np.log(2)))),
+        "factors": (1, rng.choice([0.25, 0.5, 1])),
+        "max_norm": (0, rng.choice([0, 1, 2, 4])),
+        "input_noise": (0, rng.uniform(0, 1.2)),
+        "additive_input_noise": (0, rng.uniform(0, 0.6)),
+        "adversarial_step": (0, rng.choice([0, 0.02, 0.05, 0.1])),
+        "learning_rate": (1e-3, np.exp(rng.uniform(np.log(2e-4), np.log(1e-2)))),
+    }
+    return {name: float(f"{pair[trial > 0]:.2g}") for name, pair in default_and_drawn.items()}
+
+
+@functools.cache
+def initial_weights(units: int, factorized: int, factors: float, seed: int) -> batched.Network:
+    keras.utils.set_random_seed(seed)
+    hidden = [keras.layers.Dense(units, "relu") for _ in range(2)]
+    model = keras.Sequential([keras.Input((784,)), *hidden, keras.layers.Dense(10, name="output")])
+    if factorized:
+        model = keras_fame.factorize(model, factors=factors)
+    if factorized == 3:
+        model = keras_fame.factorize(model, "output")
+    return batched.read_weights(model, units)
+
+
+class Benchmark:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.results = Results(options.results)
+        parts = [
+            read_mnist(options.data / f, split) for f in FOLDERS for split in ("train", "t10k")
+        ]
+        self.x, self.y = (
+            jnp.asarray(np.concatenate(arrays)) for arrays in zip(*parts, strict=True)
+        )
+        self.rows = functools.cache(self._rows)
+
+    def _rows(self, task: str, seed: int, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows of each epoch's batches, and the rows to score."""
+        folder, labels = TASKS[task]
+        rng, first = np.random.default_rng(seed), 70_000 * FOLDERS.index(folder)
+        rows, scored = rng.permutation(60_000)[:labels], np.arange(60_000, 70_000)
+        if split == "validation":
+            # Repeating 200 rows five times leaves their mean alone and saves a compilation.
+            rows, scored = rows[labels // 5 :], np.resize(rows[: labels // 5], 1000)
+        count = self.options.steps * self.options.batch_size
+        order = np.concatenate([rng.permutation(rows) for _ in range(count // len(rows) + 1)])
+        batches = order[:count].reshape(self.options.epochs, -1, self.options.batch_size)
+        return (first + batches).astype("int32"), (first + scored).astype("int32")
+
+    def train(self, method: Method, runs: list[Run]) -> np.ndarray:
+        """Return the error and log loss of each run after each epoch."""
+        table = pd.DataFrame([{**run["settings"], "seed": run["seed"]} for run in runs])
+        settings = dict(table.assign(bernoulli=method.bernoulli).items())
+        settings = {name: jnp.asarray(column.to_numpy()) for name, column in settings.items()}
+        weights = functools.partial(initial_weights, self.options.units, method.factorized)
+        state = batched.start([weights(run.factors, run.seed) for run in table.itertuples()])
+        rows = [self.rows(run["task"], run["seed"], run["split"]) for run in runs]
+        batches, scored = (np.stack(arrays) for arrays in zip(*rows, strict=True))
+        scored, scores = jnp.asarray(scored), []
+        for n, epoch in enumerate(batches.swapaxes(0, 1)):
+            schedule = (n * epoch.shape[1], self.options.steps, method.adversarial)
+            state = batched.train(state, settings, epoch, self.x, self.y, *schedule)
+            scores.append(batched.evaluate(state[0], scored, self.x, self.y))
+        return np.array(scores, "float64").transpose(1, 2, 0)
+
+    def complete(self, name: str, split: str, trials: list[tuple[str, int, int]]) -> list[Run]:
+        """Return the record of each (task, seed, trial), training those that have none."""
+        shared = {"method": name, "split": split} | {k: vars(self.options)[k] for k in BUDGET}
+
+        def finished() -> dict[tuple[str, int, int], Run]:
+            return {(r["task"], r["seed"], r["trial"]): r for r in self.results.find(**shared)}
+
+        missing = [
+            shared | {"task": task, "seed": seed, "trial": n, "settings": draw_settings(seed, n)}
+            for task, seed, n in sorted(set(trials) - set(finished()))
+        ]
+        size = self.options.at_once
+        for runs in (missing[i : i + size] for i in range(0, len(missing), size)):
+            padded = list(itertools.islice(itertools.cycle(runs), size))
+            scores = self.train(METHODS[name], padded).round(4).tolist()
+            for run, (error, log_loss) in zip(runs, scores, strict=False):
+                self.results.add(**run, error=error, log_loss=log_loss)
+        return list(map(finished().get, trials))
+
+    def search(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return every trial, and the test scores of each search's best and first setting."""
+        searches = list(itertools.product(TASKS, range(self.options.seeds)))
+        trials = [(*search, n) for search in searches for n in range(self.options.trials)]
+        tried = pd.DataFrame(self.complete(name, "validation", trials))
+        losses = np.array(list(tried.log_loss))
+        losses = np.nan_to_num(losses, nan=np.inf).reshape(len(searches), self.options.trials, -1)
+        picks = [
+            (tuned, (*search, int(trial)), curves[trial].argmin())
+            for search, curves in zip(searches, losses, strict=True)
+            for tuned, trial in [(True, curves.min(axis=1).argmin()), (False, 0)]
+        ]
+        finals = self.complete(name, "test", [trial for _, trial, _ in picks])
+        return tried, pd.DataFrame(
+            run | {"tuned": tuned} | {key: run[key][epoch] for key in ("error", "log_loss")}
+            for (tuned, _, epoch), run in zip(picks, finals, strict=True)
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--results", type=Path, default=Path("results/tuning.jsonl"))
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--units", type=int, default=512)
+    parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--epochs", type=int, default=20, help="validations in each run")
+    parser.add_argument("--at-once", type=int, default=30, help="networks trained together")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    benchmark = Benchmark(parser.parse_args())
+    searches = {name: benchmark.search(name) for name in benchmark.options.methods}
+    print(tables.comparison(pd.concat([finals for _, finals in searches.values()])))
+    for name, (trials, _) in searches.items():
+        print(f"\n{name}\n\n{tables.effects(trials)}")
+
+
+if __name__ == "__main__":
+    main()
