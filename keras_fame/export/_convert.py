@@ -50,10 +50,9 @@ def quantize(
         raise ValueError(f"{describe(serving.trained)} has no weight layer to quantize.")
     calibration = None
     if rows is not None:
-        size = next(iter(specs.values())).shape[0] or 64
-        starts = range(0, _rows.count(rows), size)
+        size = next(iter(specs.values())).shape[0] or _rows.batch_rows(rows)
         calibration = []
-        for start in starts:
+        for start in range(0, _rows.count(rows), size):
             batch = _rows.take(rows, np.arange(start, start + size) % _rows.count(rows))
             for stage in stages[:body]:
                 batch |= {name: value.numpy() for name, value in stage(batch).items()}
@@ -76,13 +75,13 @@ def _explanation(message: str, serving: Serving) -> str:
     culprit = serving.trained
     scope = re.search(r'"([^"@]*/[^"@]*)@', message)
     for part in scope[1].split("/")[:-1] if scope else ():
-        # Each call of a layer adds a number to its name.
-        culprit = layers.get(re.sub(r"_\d+$", "", part), layers.get(part, culprit))
+        # A later call of a layer has a number after its name.
+        culprit = layers.get(part, layers.get(re.sub(r"_\d+$", "", part), culprit))
     operator = re.search(r"'tf\.(\w+)' op", message)
     if not operator:
         return f"{describe(culprit)} cannot be converted to TFLite: {message.strip()[:300]}"
     is_loop = operator[1].startswith("TensorList")
-    remedy = "Fix the batch size and the sequence length" if is_loop else "Replace that layer"
+    remedy = "Fix `batch_size` and the sequence length" if is_loop else "Replace that operator"
     return (
         f"{describe(culprit)} uses the operator {operator[1]}, which TFLite cannot run as a "
         f"builtin. {remedy}, or export a SavedModel."

@@ -39,7 +39,7 @@ class ExportResult:
 def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return the entries that both formats share."""
     try:
-        metadata = json.loads(json.dumps(metadata or {}, allow_nan=False))
+        values = json.loads(json.dumps(metadata or {}, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise ValueError(f"`metadata` must hold JSON values only: {error}") from error
     return {
@@ -53,9 +53,9 @@ def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dic
             "trained": _parameters(serving.trained),
             "exported": _parameters(serving.parts[-1]),
         },
-        "selected_aux": _selected_aux(serving.trained),
+        "selected_aux": _selected_aux(serving.trained, values),
         "class_names": serving.class_names,
-        "metadata": metadata,
+        "metadata": values,
         "verified_on": {"rows": _rows.count(serving.rows), "made_up": not serving.has_sample},
     }
 
@@ -68,7 +68,7 @@ def _parameters(model: keras.Model) -> int:
     return sum(math.prod(weight.shape) for weight in model.weights)
 
 
-def _selected_aux(model: keras.Model) -> list[str] | None:
+def _selected_aux(model: keras.Model, metadata: Mapping[str, Any]) -> list[str] | None:
     if not hasattr(model, "selected_aux"):
-        return None
+        return metadata.get("selected_aux")  # A collapsed model no longer knows.
     return [str(model.gate_names[index]) for index in np.flatnonzero(model.selected_aux)]

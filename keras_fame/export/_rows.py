@@ -15,9 +15,18 @@ Rows: TypeAlias = dict[str, np.ndarray]
 
 MAX_ROWS = 512
 
+_BATCH_ROWS = 64
+_BATCH_VALUES = 2**22
+
 
 def count(rows: Rows) -> int:
     return len(next(iter(rows.values())))
+
+
+def batch_rows(rows: Rows) -> int:
+    """Return how many of these rows to run at once: fewer if they are large images."""
+    values = sum(array[:1].size for array in rows.values())
+    return int(np.clip(_BATCH_VALUES // max(values, 1), 1, _BATCH_ROWS))
 
 
 def take(rows: Rows, index: Any) -> Rows:

@@ -23,7 +23,6 @@ Named: TypeAlias = dict[str, Tensor]
 Endpoint: TypeAlias = tuple[Callable[[Named], Named], Mapping[str, tf.TensorSpec]]
 ClassNames: TypeAlias = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 
-_BATCH_ROWS = 64
 _MADE_UP_ROWS = 32
 # Wider than float32 rounding, which another runtime's order of additions can amplify.
 _TOLERANCE = 1e-3
@@ -128,8 +127,8 @@ def write_archive(
     archive.write_out(str(path), verbose=False)
 
 
-def in_batches(function: Callable[[Rows], Named], rows: Rows, size: int = _BATCH_ROWS) -> Rows:
-    parts = []
+def in_batches(function: Callable[[Rows], Named], rows: Rows, size: int | None = None) -> Rows:
+    parts, size = [], size or _rows.batch_rows(rows)
     for start in range(0, _rows.count(rows), size):
         outputs = function(_rows.take(rows, slice(start, start + size)))
         parts.append({name: np.atleast_1d(np.asarray(value)) for name, value in outputs.items()})
@@ -144,7 +143,9 @@ def _example(sample: Any) -> Nest | None:
     """Return one batch, for a model that has no `keras.Input` to say what it takes."""
     batch = None if sample is None else next(_rows.batches(sample), None)
     if isinstance(batch, Mapping):
-        return {name: np.asarray(value) for name, value in batch.items()}
+        arrays = {name: np.asarray(value) for name, value in batch.items()}
+        positions = [f"inputs_{position}" for position in range(len(arrays))]
+        return [arrays[name] for name in positions] if set(positions) == set(arrays) else arrays
     return None if batch is None else np.asarray(batch)
 
 

@@ -85,6 +85,11 @@ def to_tflite(
 
     content = _convert.convert(serving, serving, specs)
     error = serving.verified_error(_run(content, serving.rows, batch_size), "TFLite file")
+    if quantization == "int8" and "WHILE" in _flatbuffer.operators(content):
+        raise ValueError(
+            "The converter crashes when it calibrates a loop, such as a recurrent layer's. Choose "
+            "dynamic or float16 quantization, or build the layer with `unroll=True`."
+        )
     quantization_error = None
     if quantization:
         rows = serving.rows if quantization == "int8" else None
@@ -130,7 +135,7 @@ def _run(content: bytes, rows: Rows, batch_size: int | None) -> Rows:
         rows = _rows.take(rows, np.arange(size + -size % batch_size) % size)
     try:
         runner = Interpreter(model_content=content).get_signature_runner()
-        outputs = in_batches(lambda batch: runner(**batch), rows, batch_size or 64)
+        outputs = in_batches(lambda batch: runner(**batch), rows, batch_size)
     except (RuntimeError, ValueError) as error:
         raise ValueError(
             f"LiteRT cannot run the converted model, so it was discarded. A fixed `batch_size` may "

@@ -3,30 +3,16 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from keras_fame import collapse
-from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeDense, MultiplicativeNoise
-
-
-def randomized(model):
-    """Move every weight off its initial value, so that a weight left uncopied shows."""
-    random = np.random.default_rng(0)
-    for weight in model.weights:
-        if "float" in weight.dtype:
-            weight.assign(weight.numpy() + random.uniform(0, 0.2, weight.shape).astype("float32"))
-    return model
-
-
-def normal(*shape):
-    return np.random.default_rng(1).normal(size=shape).astype("float32")
-
-
-def assert_same_predictions(actual, expected, x, tolerance=1e-5):
-    x = keras.tree.map_structure(ops.convert_to_tensor, x)
-    actual, expected = actual(x, training=False), expected(x, training=False)
-    keras.tree.assert_same_structure(actual, expected)
-    for a, b in zip(keras.tree.flatten(actual), keras.tree.flatten(expected), strict=True):
-        a, b = (ops.convert_to_numpy(ops.cast(y, "float32")) for y in (a, b))
-        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max())
+from keras_fame import AdversarialModel, collapse
+from keras_fame.layers import (
+    ContrastNormalization,
+    FaMeConv1D,
+    FaMeConv2D,
+    FaMeDense,
+    MultiplicativeNoise,
+    ZCAWhitening,
+)
+from tests.transforms.helpers import assert_same_predictions, normal, randomized
 
 
 def sequential():
@@ -55,6 +41,23 @@ def adapted_normalization():
     normalization.adapt(5 + 3 * normal(20, 4))
     model = keras.Sequential([keras.Input((4,)), normalization, FaMeDense(3, layers.PReLU())])
     return model, normal(3, 4)
+
+
+def whitened_images():
+    whitening = ZCAWhitening()
+    whitening.adapt(normal(50, 3, 3, 2))
+    stack = [keras.Input((3, 3, 2)), ContrastNormalization(), whitening, FaMeConv2D(2, 2)]
+    return keras.Sequential(stack), 4 + normal(2, 3, 3, 2)
+
+
+def wrapped_for_training():
+    network, x = subclassed()
+    return AdversarialModel(network), x
+
+
+def wrapper_inside_a_model():
+    network, x = sequential()
+    return keras.Sequential([keras.Input((5, 5, 2)), AdversarialModel(network)]), x
 
 
 class Residual(keras.Layer):
@@ -130,6 +133,9 @@ def masked_blocks():
         adapted_normalization,
         subclassed,
         masked_blocks,
+        whitened_images,
+        wrapped_for_training,
+        wrapper_inside_a_model,
     ],
 )
 def test_every_kind_of_model_becomes_stock_layers_with_the_same_predictions(make, tmp_path):
@@ -241,3 +247,46 @@ def test_an_unbuilt_model_or_a_bare_layer_is_refused():
         collapse(keras.Sequential([FaMeDense(2)]))
     with pytest.raises(TypeError, match=r"must be a keras\.Model"):
         collapse(FaMeDense(2))
+
+
+def test_a_layer_of_this_package_with_no_stock_form_is_never_left_behind():
+    class Louder(MultiplicativeNoise):
+        pass
+
+    model = keras.Sequential([keras.Input((3,)), Louder(), FaMeDense(2)])
+    assert "keras_fame" not in collapse(model).to_json()
+
+    class Cell(keras.Layer):
+        state_size = 2
+
+        def __init__(self):
+            super().__init__()
+            self.dense = FaMeDense(2)
+
+        def build(self, input_shape):
+            self.dense.build(input_shape)
+
+        def call(self, x, states):
+            y = self.dense(x) + states[0]
+            return y, [y]
+
+    model = keras.Sequential([keras.Input((4, 3)), layers.RNN(Cell(), name="loop")])
+    with pytest.raises(ValueError, match=r"'loop'.*cannot be rebuilt"):
+        collapse(model)
+
+
+def test_a_multi_head_attention_block_keeps_its_predictions():
+    class Block(keras.Layer):
+        def build(self, input_shape):
+            self.attention = layers.MultiHeadAttention(2, 3, dropout=0.2)
+            self.attention.build(input_shape, input_shape)
+            self.norm, self.dense = layers.LayerNormalization(), FaMeDense(4, "gelu")
+            self.norm.build(input_shape)
+            self.dense.build(input_shape)
+
+        def call(self, x):
+            x = self.norm(x + self.attention(x, x, use_causal_mask=True))
+            return x + self.dense(x)
+
+    model = randomized(keras.Sequential([keras.Input((None, 4)), Block(), Block()]))
+    assert_same_predictions(collapse(model), model, normal(2, 5, 4))

@@ -1,0 +1,140 @@
+"""Collapse a saved model and export it for TF Serving and LiteRT."""
+
+import argparse
+import json
+import re
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from _keras_fame_cli._tables import add_list
+
+if TYPE_CHECKING:
+    import keras
+
+    from keras_fame.export import ExportResult
+
+_FLAGS = {
+    "calibration_data": "--calibration",
+    "sample": "--calibration",
+    "tolerance": "--tolerance",
+    "batch_size": "--batch-size",
+    "class_names": "--class-names",
+    "encoded_images": "--encoded-images",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL.keras", help="a model saved by Keras")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to create")
+    add("--overwrite", action="store_true", help="replace an earlier export in DIR")
+    add("--only", choices=["saved_model", "tflite"], help="write one format instead of both")
+    add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or .csv")
+    add_list(parser, "--class-names", "A,B", "a name for each class, in the output's order")
+    add = parser.add_argument_group("SavedModel").add_argument
+    add("--encoded-images", action="store_true", help="add a signature that takes image files")
+    add("--warmup", action="store_true", help="add warm-up requests for TF Serving")
+    add = parser.add_argument_group("TFLite").add_argument
+    add("--quantization", choices=["dynamic", "float16", "int8"], help="default: float32")
+    add("--tolerance", type=float, default=0.05, help="mean error over spread (default: 0.05)")
+    add("--batch-size", type=int, metavar="N", help="fix the batch size (default: free)")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.model.suffix != ".keras" or not zipfile.is_zipfile(args.model):
+        raise ValueError(f"{args.model} is not a .keras file. Write one with `model.save`.")
+    if (args.out / "model.keras").resolve() == args.model.resolve():
+        raise ValueError(f"Exporting to {args.out} would replace the model. Choose another --out.")
+    if args.quantization == "int8" and args.calibration is None:
+        raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
+    if args.only == "saved_model" and args.quantization:
+        raise ValueError("--quantization applies to the TFLite file, which --only leaves out.")
+    data = args.calibration and _read_calibration(args.calibration)
+
+    from keras_fame import collapse, export
+    from keras_fame.export._folder import output_folder
+
+    results = {}
+    with output_folder(args.out, args.overwrite) as folder:
+        model, labels = _load(args.model), _labels(args)
+        try:
+            if args.only != "tflite":
+                extras = {"encoded_images": args.encoded_images, "warmup": args.warmup}
+                results["saved_model/1"] = export.to_saved_model(
+                    model, folder / "saved_model", sample=data, **extras, **labels
+                )
+            if args.only != "saved_model":
+                extras = {"tolerance": args.tolerance, "batch_size": args.batch_size}
+                results["model.tflite"] = export.to_tflite(
+                    model, folder / "model.tflite", args.quantization, data, **extras, **labels
+                )
+            if not args.only:
+                collapse(model).save(folder / "model.keras")
+        except (ValueError, ImportError) as error:
+            raise ValueError(_in_flags(str(error))) from error
+    for name, result in results.items():
+        print(f"{args.out / name}: {_summary(result)}")
+
+
+def _read_calibration(path: Path) -> Any:
+    import numpy as np
+
+    try:
+        if path.suffix.lower() == ".csv":
+            rows = np.genfromtxt(path, delimiter=",", ndmin=2, encoding="utf-8-sig")
+            rows = rows[1:] if np.isnan(rows[:1]).all() else rows  # A header.
+            if np.isnan(rows).all(axis=0).any():
+                raise ValueError("a column has no number")
+            return rows
+        data = np.load(path, mmap_mode="r")
+        if isinstance(data, np.ndarray):
+            return data
+        with data:
+            return data[data.files[0]] if len(data.files) == 1 else dict(data)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"{path} must be a .npy array, a .npz archive of arrays by input name, or a .csv file "
+            "of plain numbers separated by commas."
+        ) from error
+
+
+def _load(path: Path) -> "keras.Model":
+    import keras
+
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+        unknown = re.findall(r"Could not locate \w+ '([^']+)'|(`Lambda`)", str(error))
+        if not unknown:
+            raise ValueError(
+                f"{path} is damaged, or comes from another version of Keras."
+            ) from error
+        raise ValueError(
+            f"{path} needs the Python code of {''.join(unknown[-1])}, and this command runs none. "
+            "Load the model in Python and call `keras_fame.export` there."
+        ) from error
+
+
+def _labels(args: argparse.Namespace) -> dict[str, Any]:
+    """Carry over the class names and table columns of a model that a command wrote."""
+    path = args.model.with_name("model.tflite.json")
+    has_manifest = args.model.name == "model.keras" and path.exists()
+    earlier = json.loads(path.read_text("utf-8")) if has_manifest else {}
+    return {
+        "class_names": args.class_names or earlier.get("class_names") or None,
+        "metadata": earlier.get("metadata"),
+    }
+
+
+def _in_flags(message: str) -> str:
+    message = re.sub(r"`(\w+)`", lambda name: _FLAGS.get(name[1], name[0]), message)
+    return message.replace("export a SavedModel", "pass --only saved_model").split("\n")[0]
+
+
+def _summary(result: "ExportResult") -> str:
+    checked = result.manifest["verified_on"]
+    rows = f"{checked['rows']} {'made-up ' * checked['made_up']}rows"
+    if result.quantization_error is None:
+        return f"largest error {result.error:.1e} of the output's scale, on {rows}"
+    return f"mean error {result.quantization_error:.2%} of the output's spread, on {rows}"

@@ -1,0 +1,111 @@
+"""A REST client for TF Serving that needs only Python's standard library.
+
+python client.py NAME rows.json       # [{"input": value, ...}, ...], one entry for each row
+python client.py NAME columns.json    # {"input": [value, ...], ...}, one entry for each input
+python client.py NAME --images a.png b.jpg
+"""
+
+import argparse
+import base64
+import json
+import sys
+import urllib.error
+import urllib.parse
+import urllib.request
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+DEFAULT_URL = "http://localhost:8501"
+
+
+class ServingError(RuntimeError):
+    """The server refused a request or could not be reached. `status` is the HTTP status, if any."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    """Sends lists, NumPy arrays, text and bytes to one model. A missing number is NaN."""
+
+    def __init__(
+        self, model: str, url: str = DEFAULT_URL, version: int | None = None, timeout: float = 30
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ValueError(f"The URL must start with http:// or https://. Received: {url}")
+        self.url = f"{url.rstrip('/')}/v1/models/{urllib.parse.quote(model, safe='')}"
+        self.url += "" if version is None else f"/versions/{version}"
+        self.timeout = timeout
+
+    def predict_rows(self, rows: Any, signature: str = "serving_default") -> list[Any]:
+        """Return one prediction for each row. With several inputs or outputs, a row is a dict."""
+        return self._predict({"signature_name": signature, "instances": rows}, "predictions")
+
+    def predict_columns(self, columns: Any, signature: str = "serving_default") -> Any:
+        """Return the outputs for one batch. Several inputs or outputs are a dict of batches."""
+        return self._predict({"signature_name": signature, "inputs": columns}, "outputs")
+
+    def predict_images(self, files: list[bytes]) -> list[Any]:
+        """Return one prediction for each file, from a model exported with `encoded_images`."""
+        return self.predict_rows(files, "serving_images")
+
+    def _predict(self, body: dict[str, Any], key: str) -> Any:
+        data = json.dumps(body, default=_as_json).encode()
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}:predict", data, headers)
+        try:
+            try:
+                response = urllib.request.urlopen(request, timeout=self.timeout)
+            except urllib.error.HTTPError as refusal:
+                response = refusal
+            with response:
+                status, text = response.status, response.read().decode(errors="replace")
+        except (OSError, HTTPException) as error:
+            reason = getattr(error, "reason", error)
+            raise ServingError(f"No answer from {self.url}: {reason}") from error
+        try:
+            answer = dict(json.loads(text))
+        except (TypeError, ValueError):
+            answer = {}
+        if key not in answer:
+            raise ServingError(f"HTTP {status}: {answer.get('error', text[:200])}", status)
+        return answer[key]
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return {"b64": base64.b64encode(value).decode()}
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"Cannot send a {type(value).__name__}. Use lists, dicts or NumPy arrays.")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model", help="the model's name in models.config")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("inputs", nargs="?", type=Path, help="a JSON file of rows or columns")
+    source.add_argument("--images", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--url", default=DEFAULT_URL, help="default: %(default)s")
+    parser.add_argument("--version", type=int, help="default: the latest")
+    args = parser.parse_args(argv)
+    try:
+        client = Client(args.model, args.url, args.version)
+        if args.images:
+            answer = client.predict_images([path.read_bytes() for path in args.images])
+        else:
+            data = json.loads(args.inputs.read_bytes())
+            answer = (client.predict_columns if isinstance(data, dict) else client.predict_rows)(
+                data
+            )
+    except (ServingError, OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    print(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""`keras-fame export`, and the output folder that it shares with the other commands."""
+
+import argparse
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from _keras_fame_cli import export, main
+from export.run_tflite import Runner
+from keras_fame.export._folder import output_folder, write_bundle
+
+
+def run(*arguments):
+    parser = argparse.ArgumentParser()
+    export.add_arguments(parser)
+    export.run(parser.parse_args(list(arguments)))
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in Path(folder).iterdir()}
+
+
+@pytest.fixture(autouse=True)
+def _saved_classifier(classifier, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    classifier.save("trained.keras")
+
+
+def test_the_command_writes_every_format_and_reports_the_errors(classifier, rows, capsys):
+    np.savetxt("rows.csv", rows, delimiter=",", header="a,b,c,d,e,f", comments="")
+    options = ["--quantization", "int8", "--calibration", "rows.csv", "--class-names", "x,y,z"]
+    assert main(["export", "trained.keras", "--out", "out", *options]) == 0
+    assert "of the output's spread, on 100 rows" in capsys.readouterr().out
+
+    expected = classifier(rows).numpy()
+    np.testing.assert_allclose(
+        keras.saving.load_model("out/model.keras")(rows), expected, atol=1e-6
+    )
+    labels = Runner("out/model.tflite").predict(rows)["label"]
+    assert np.mean(labels == np.take(["x", "y", "z"], expected.argmax(axis=1))) > 0.9
+    assert Path("out/saved_model/1/saved_model.pb").exists()
+
+
+def test_a_saved_percolative_model_exports_with_inputs_from_an_archive(percolated, rows):
+    percolated.save("percolated.keras")
+    np.savez("rows.npz", main=rows, aux=rows)
+    run("percolated.keras", "--out", "out", "--only", "tflite", "--calibration", "rows.npz")
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "model.tflite",
+        "model.tflite.json",
+    ]
+    actual = Runner("out/model.tflite").predict(rows)["load"]
+    np.testing.assert_allclose(actual, percolated(rows), atol=1e-5)
+
+
+def test_a_model_from_another_command_keeps_its_labels_and_columns(classifier):
+    with output_folder("first") as folder:
+        write_bundle(classifier, folder, class_names=list("xyz"), metadata={"selected_aux": ["a"]})
+    run("first/model.keras", "--out", "second", "--only", "tflite")
+    manifest = json.loads(Path("second/model.tflite.json").read_text())
+    assert manifest["class_names"] == {"scores": ["x", "y", "z"]}
+    assert manifest["selected_aux"] == ["a"]
+    with pytest.raises(ValueError, match="would replace the model"):
+        run("first/model.keras", "--out", "first", "--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.keras"], r"is not a \.keras file"),
+        (["empty.keras"], "is damaged"),
+        (["lambda.keras"], "needs the Python code of `Lambda`"),
+        (["custom.keras"], "needs the Python code of Custom"),
+        (["trained.keras", "--quantization", "int8"], "needs --calibration"),
+        (["trained.keras", "--calibration", "objects.npy"], r"must be a \.npy array"),
+        (["trained.keras", "--calibration", "narrow.npy"], r"in --calibration it has \(3, 2\)"),
+        (["trained.keras", "--only", "tflite", "--batch-size", "0"], "--batch-size must be"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, message):
+    class Custom(keras.layers.Identity):
+        pass
+
+    for name, layer in {"lambda": keras.layers.Lambda(lambda x: x), "custom": Custom()}.items():
+        keras.Sequential([keras.Input((1,)), layer]).save(f"{name}.keras")
+    np.save("objects.npy", np.array([None]))
+    np.save("narrow.npy", np.ones((3, 2)))
+    np.savez("empty.npz")
+    Path("empty.npz").rename("empty.keras")
+    before = set(Path().iterdir())
+    with pytest.raises(ValueError, match=message) as refusal:
+        run(*arguments, "--out", "out")
+    assert "\n" not in str(refusal.value)
+    assert set(Path().iterdir()) == before
+
+
+@pytest.fixture
+def earlier():
+    Path("out").mkdir()
+    files = dict.fromkeys(["model.tflite.json", "report.html", "notes.txt"], "old")
+    for name, text in files.items():
+        Path("out", name).write_text(text)
+    return files
+
+
+def test_an_earlier_export_is_replaced_only_when_asked_and_other_files_stay(earlier):
+    with pytest.raises(ValueError, match="pass --overwrite"), output_folder("out"):
+        pytest.fail("The refusal must come before the work.")
+    with output_folder("out", overwrite=True) as folder:
+        (folder / "model.tflite.json").write_text("new")
+    assert contents("out") == {"model.tflite.json": "new", "notes.txt": "old"}
+
+
+def test_a_failure_while_replacing_restores_the_earlier_export(earlier, monkeypatch):
+    rename = Path.rename
+
+    def failing(source, target):
+        if source.name == "table.json":
+            raise OSError("disk full")
+        return rename(source, target)
+
+    def replace():
+        with output_folder("out", overwrite=True) as folder:
+            for name in ("model.tflite.json", "table.json"):
+                (folder / name).write_text("new")
+
+    monkeypatch.setattr(Path, "rename", failing)
+    with pytest.raises(OSError, match="disk full"):
+        replace()
+    assert contents("out") == earlier
+
+
+def test_a_folder_of_other_files_is_never_replaced():
+    with pytest.raises(ValueError, match="no earlier export"), output_folder(".", overwrite=True):
+        pytest.fail("The refusal must come before the work.")

@@ -1,0 +1,238 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from keras import layers, ops
+
+import keras_fame
+from keras_fame.export import _rows, to_tflite
+from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
+
+QUANTIZATIONS = ["dynamic", "float16", "int8"]
+
+
+def run(result, **inputs):
+    return Interpreter(str(result.path)).get_signature_runner()(**inputs)
+
+
+def share_of_spread(actual, expected):
+    expected = np.asarray(expected, "float64")
+    return np.abs(actual - expected).mean() / np.abs(expected - expected.mean(axis=0)).mean()
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype("float32")
+
+
+@pytest.fixture(scope="module")
+def float_export(classifier, tmp_path_factory):
+    return to_tflite(classifier, tmp_path_factory.mktemp("float") / "model.tflite")
+
+
+def test_a_float_file_has_one_operator_for_each_fame_layer(float_export, classifier, rows):
+    for batch in (rows, rows[:1]):
+        actual = run(float_export, Readings=batch)["scores"]
+        np.testing.assert_allclose(actual, classifier(batch), atol=1e-6)
+    manifest = json.loads(float_export.path.with_name("model.tflite.json").read_text())
+    assert manifest == float_export.manifest
+    assert manifest["operators"] == {"FULLY_CONNECTED": 2, "SOFTMAX": 1}
+    assert manifest["signatures"]["serving_default"]["inputs"]["Readings"]["shape"] == [None, 6]
+    assert float_export.error < 1e-5
+    assert float_export.quantization_error is None
+
+
+@pytest.fixture(scope="module")
+def plant():
+    """Takes a pressure in pascals and a pH, and predicts one of each."""
+    keras.utils.set_random_seed(0)
+    x = normal(200, 2) * np.float32([300, 0.3]) + np.float32([101_325, 7])
+    scaling = layers.Normalization()
+    scaling.adapt(x)
+    network = keras.Sequential([scaling, FaMeDense(600, "relu"), FaMeDense(2)])
+    in_units = layers.Rescaling([300.0, 0.3], [101_325.0, 7.0])
+    return keras.Sequential([keras.Input((2,)), network, in_units]), x
+
+
+@pytest.mark.parametrize("quantization", QUANTIZATIONS)
+def test_quantization_keeps_columns_of_very_different_scales(plant, quantization, tmp_path):
+    model, x = plant
+    result = to_tflite(model, tmp_path / "m.tflite", quantization, x)
+    actual, expected = run(result, inputs=x)["outputs"], model(x).numpy()
+    for column in (0, 1):
+        assert 0 < share_of_spread(actual[:, column], expected[:, column]) < 0.03
+    assert result.quantization_error == pytest.approx(share_of_spread(actual, expected), 0.05)
+
+    tensors = Interpreter(str(result.path)).get_tensor_details()
+    kernels = {np.dtype(t["dtype"]).name for t in tensors if list(t["shape"]) == [2, 600]}
+    assert ("float16" if quantization == "float16" else "int8") in kernels
+    assert result.manifest["operators"]["FULLY_CONNECTED"] == 2
+    assert result.manifest["operators"].get("QUANTIZE", 0) == (quantization == "int8")
+
+
+def test_made_up_rows_follow_a_leading_normalization(plant, tmp_path):
+    result = to_tflite(plant[0], tmp_path / "m.tflite", "dynamic")
+    assert result.manifest["verified_on"]["made_up"]
+    assert 0 < result.quantization_error < 0.03
+
+
+def test_too_large_an_error_is_refused_and_the_earlier_file_stays(classifier, rows, tmp_path):
+    path = tmp_path / "m.tflite"
+    path.write_bytes(b"earlier")
+    with pytest.raises(ValueError, match=r"'scores' by .* beyond the tolerance of 0\.1%"):
+        to_tflite(classifier, path, "int8", rows, tolerance=0.001)
+    assert [(x.name, x.read_bytes()) for x in tmp_path.iterdir()] == [("m.tflite", b"earlier")]
+
+
+def test_a_sample_beyond_the_calibrated_range_is_refused_by_default(classifier, rows, tmp_path):
+    with pytest.raises(ValueError, match=r"tolerance of 5\.0%"):
+        to_tflite(classifier, tmp_path / "m.tflite", "int8", rows / 10, sample=rows)
+
+
+def test_calibration_reaches_several_inputs_by_name(two_by_two, rows, tmp_path):
+    inputs = {"narrow": rows[::-1] / 100, "wide": rows * 2}
+    dataset = tf.data.Dataset.from_tensor_slices((inputs, rows)).batch(30).repeat()
+    result = to_tflite(two_by_two, tmp_path / "m.tflite", "int8", dataset)
+    size, alarm = two_by_two([inputs["wide"], inputs["narrow"]])
+    assert share_of_spread(run(result, **inputs)["size"], size) < 0.05
+    assert share_of_spread(run(result, **inputs)["alarm"], alarm) < 0.05
+    with pytest.raises(ValueError, match=r"by name: \['wide', 'narrow'\]"):
+        to_tflite(two_by_two, tmp_path / "m.tflite", "int8", [rows, rows])
+
+
+class Batches(keras.utils.PyDataset):
+    num_batches = 2
+
+    def __getitem__(self, index):
+        return normal(4, 6)[2 * index : 2 * index + 2], [0, 0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x.astype("float64").tolist(),
+        lambda x: (x, x[:, 0]),
+        lambda x: tf.data.Dataset.from_tensor_slices(x),
+        lambda x: lambda: ([row[None]] for row in x),
+        lambda x: Batches(),
+    ],
+)
+def test_every_form_of_data_gives_the_same_rows(make):
+    x = normal(4, 6)
+    rows = _rows.read_rows(make(x), {"x": tf.TensorSpec((None, 6), name="x")}, "sample")
+    np.testing.assert_array_equal(rows["x"], x, strict=True)
+
+
+def test_rows_are_drawn_from_the_whole_of_a_long_array():
+    rows = _rows.read_rows(np.arange(10_000), {"x": tf.TensorSpec((None, 1), name="x")}, "sample")
+    assert (len(rows["x"]), rows["x"].min(), rows["x"].max()) == (512, 0, 9_999)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "operator", "quantization"),
+    [
+        (lambda: FaMeConv1D(4, 2, padding="causal", dilation_rate=2), (6, 2), "CONV_2D", "int8"),
+        (lambda: FaMeConv2D(4, 2, activation="relu"), (4, 4, 2), "CONV_2D", "int8"),
+        (lambda: FaMeConv2D(4, 2, groups=2), (4, 4, 4), "CONV_2D", None),
+        (lambda: FaMeConv3D(4, 2), (3, 3, 3, 2), "CONV_3D", None),
+        (lambda: FaMeDense(4), (3, 2), "FULLY_CONNECTED", "int8"),
+    ],
+)
+def test_each_kind_of_layer_is_one_builtin_operator(layer, shape, operator, quantization, tmp_path):
+    model, x = keras.Sequential([keras.Input(shape), layer()]), normal(20, *shape)
+    result = to_tflite(model, tmp_path / "m.tflite", quantization, x)
+    assert result.manifest["operators"][operator] == 1
+    error = share_of_spread(run(result, inputs=x[:7])["outputs"], model(x[:7]))
+    assert error < (0.05 if quantization else 1e-5)
+
+
+def test_token_ids_given_as_floats_are_not_quantized(tmp_path):
+    stack = [layers.Embedding(1000, 4), layers.GlobalAveragePooling1D(), FaMeDense(2)]
+    model = keras.Sequential([keras.Input((3,)), *stack])
+    x = np.arange(999, dtype="float32").reshape(-1, 3)
+    result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
+    assert share_of_spread(run(result, inputs=x)["outputs"], model(x)) < 0.05
+
+
+def test_missing_values_pass_through_the_float_part_but_cannot_calibrate(
+    classifier, rows, tmp_path
+):
+    x, entry = np.where(rows > 1, np.nan, rows), keras.Input((6,), name="raw")
+    fill = keras.Model(entry, ops.where(ops.isnan(entry), 0.0, entry))
+    result = to_tflite(classifier, tmp_path / "m.tflite", "int8", x, preprocessing=fill)
+    assert share_of_spread(run(result, raw=x)["scores"], classifier(np.nan_to_num(x))) < 0.05
+    with pytest.raises(ValueError, match="NaN or infinite values"):
+        to_tflite(classifier, tmp_path / "m.tflite", "int8", x, sample=rows)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
+def test_other_precisions_become_float32_builtins(policy, rows, tmp_path):
+    keras.config.set_dtype_policy(policy)
+    model = keras.Sequential([keras.Input((6,)), FaMeDense(4, "relu"), FaMeDense(2)])
+    result = to_tflite(model, tmp_path / "m.tflite")
+    assert result.manifest["operators"] == {"FULLY_CONNECTED": 2}
+    u, a, v, b = keras_fame.collapse(model).get_weights()
+    expected = np.maximum(rows @ u + a, 0) @ v + b
+    np.testing.assert_allclose(run(result, inputs=rows)["outputs"], expected, atol=1e-5)
+
+
+def test_a_percolated_model_is_its_three_layers(percolated, rows, tmp_path):
+    result = to_tflite(percolated, tmp_path / "m.tflite")
+    assert result.manifest["operators"]["FULLY_CONNECTED"] == 3
+    np.testing.assert_allclose(run(result, sensors=rows)["load"], percolated(rows), atol=1e-5)
+
+
+def test_a_recurrent_layer_converts_once_the_batch_is_fixed(tmp_path):
+    model = keras.Sequential([keras.Input((4, 3)), layers.GRU(3, name="memory"), FaMeDense(2)])
+    with pytest.raises(ValueError, match=r"'memory' \(GRU\).*batch_size"):
+        to_tflite(model, tmp_path / "m.tflite")
+    x = normal(7, 4, 3)
+    with pytest.raises(ValueError, match="calibrates a loop"):
+        to_tflite(model, tmp_path / "m.tflite", "int8", x, batch_size=3)
+    result = to_tflite(model, tmp_path / "m.tflite", "float16", sample=x, batch_size=3)
+    assert result.manifest["signatures"]["serving_default"]["inputs"]["inputs"]["shape"][0] == 3
+    np.testing.assert_allclose(run(result, inputs=x[:3])["outputs"], model(x[:3]), atol=0.01)
+
+
+def test_an_operator_with_no_builtin_is_refused_by_the_name_of_its_layer(tmp_path):
+    stack = [layers.Activation("tanh", name="step"), layers.Lambda(tf.math.erfinv, name="step_1")]
+    model = keras.Sequential([keras.Input((3,)), FaMeDense(2), keras.Sequential(stack)])
+    with pytest.raises(ValueError, match=r"'step_1' \(Lambda\) uses the operator Erfinv"):
+        to_tflite(model, tmp_path / "m.tflite")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"quantization": "int4"}, "must be one of"),
+        ({"quantization": "int8"}, "needs `calibration_data`"),
+        ({"tolerance": -1}, "`tolerance` must be"),
+        ({"batch_size": 0}, "`batch_size` must be"),
+        ({"path": "."}, "must name a file"),
+        ({"path": "model.keras"}, "must name a file"),
+    ],
+)
+def test_bad_arguments_are_refused(classifier, arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        to_tflite(classifier, **{"path": "m.tflite", **arguments})
+
+
+def test_text_input_is_refused(tmp_path):
+    lookup = layers.StringLookup(vocabulary=["a"], output_mode="one_hot")
+    model = keras.Sequential([keras.Input((1,), dtype="string", name="town"), lookup, FaMeDense(1)])
+    with pytest.raises(ValueError, match="'town' is text"):
+        to_tflite(model, tmp_path / "m.tflite")
+
+
+def test_contrast_normalization_and_whitening_ship_in_both_formats(tmp_path):
+    x, whitening = 3 + normal(60, 3, 3, 2), keras_fame.layers.ZCAWhitening()
+    whitening.adapt(x - 3)
+    stack = [keras_fame.layers.ContrastNormalization(), whitening, FaMeConv2D(2, 2)]
+    model = keras.Sequential([keras.Input((3, 3, 2)), *stack])
+    assert keras_fame.export.to_saved_model(model, tmp_path, sample=x).error < 1e-5
+    result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
+    assert share_of_spread(run(result, inputs=x)["outputs"], model(x)) < 0.05
