@@ -1,5 +1,6 @@
 """What kind of values a column holds, and those values."""
 
+import contextlib
 import dataclasses
 import datetime
 import re
@@ -83,6 +84,11 @@ def read_column(cells: pd.Series, notation: Notation, kind: Kind | None = None) 
     if kind is None and kind_of(cells) != "number":
         kind = kind_of(cells)
 
+    if kind in (None, "number") and notation.decimal == "." and cells.dtype == "str":
+        # A column of plain numbers converts ten times faster than its cells can be examined.
+        with contextlib.suppress(ValueError):
+            cells = cells.mask(cells == "").astype("float64[pyarrow]")
+
     if kind == "date" and types.is_datetime64_any_dtype(cells):
         return pd.to_datetime(cells, utc=True)
     if kind in (None, "number") and types.is_any_real_numeric_dtype(cells):
@@ -130,7 +136,7 @@ def _distinct(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, pd.Seri
     positions, first = np.unique(codes, return_index=True)
     rows = cells.index.to_flat_index() if cells.index.is_unique else pd.RangeIndex(len(cells))
     texts = pd.Series(pd.array(distinct, "str"), rows[first[positions >= 0]], name=cells.name)
-    texts = texts.str.strip().str.strip("\0").str.normalize("NFC")
+    texts = texts.str.strip().str.normalize("NFC")
     return codes, texts.mask(texts.isin(["", *notation.missing]))
 
 

@@ -10,10 +10,9 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from keras_fame.tabular._cells import as_floats, kind_of, read_column, read_columns
-from keras_fame.tabular._encoder import check_values
 from keras_fame.tabular._names import find_columns, quoted, warn
 from keras_fame.tabular._notation import Notation
-from keras_fame.tabular._schema import describe, is_identifier, to_matrix
+from keras_fame.tabular._schema import check_size, describe, is_identifier, to_matrix
 
 MAX_CLASSES = 1_000
 
@@ -54,7 +53,6 @@ class Data:
         if self.aux is None:
             return None
         columns = describe(self.aux)
-        check_values(len(self.aux), sum(len(column.categories) or 1 for column in columns))
         matrix = to_matrix(self.aux, columns)
         if not any(column.categories for column in columns):
             return matrix
@@ -75,26 +73,24 @@ def read_data(
     if y is None:
         raise ValueError("Training requires y to be passed, but the target y is None.")
     main = read_columns(as_frame(X, "X"), Notation())
-    y = y.to_numpy() if isinstance(y, pd.Series | pd.DataFrame) else y
-    # A list that mixes text with NaN would otherwise turn the NaN into a class named "nan".
-    y = np.asarray(y, object if isinstance(y, list) and pd.isna(y).any() else None)
-    if classify:
-        y = column_or_1d(y, warn=True) if y.dtype != object or y.ndim != 1 else y
+    y = as_targets(y)
+    if classify and y.ndim != 1:
+        y = column_or_1d(y, warn=True)
     if aux is not None:
         aux = pd.DataFrame(aux) if isinstance(aux, pd.Series | dict) else aux
         aux = np.reshape(aux, (-1, 1)) if np.ndim(aux) == 1 else aux
         aux = read_columns(as_frame(aux, "aux"), Notation())
     check_consistent_length(main, y)
-    for name, values in {
-        "aux": aux,
-        "has_label": has_label,
-        "groups": groups,
-        "time": time,
-    }.items():
+    by_row = {"aux": aux, "has_label": has_label, "groups": groups, "time": time}
+    for name, values in by_row.items():
         if values is not None and len(values) != len(main):
             raise ValueError(
                 f"{name} has {len(values)} rows and X has {len(main)}. Give one for each row of X."
             )
+
+    check_size(main)
+    if aux is not None:
+        check_size(aux)
 
     has_label = _labelled(y, has_label)
     labels = pd.DataFrame(y[has_label]).infer_objects().to_numpy().reshape(-1, *y.shape[1:])
@@ -122,6 +118,12 @@ def as_frame(X: Any, name: str, dtype: Any = "numeric") -> pd.DataFrame:
         return X.set_axis([f"{name.lower()}{i}" for i in range(X.shape[1])], axis="columns")
     find_columns(list(X.columns), X.columns)
     return X
+
+
+def as_targets(y: Any) -> np.ndarray:
+    y = y.to_numpy() if isinstance(y, pd.Series | pd.DataFrame) else y
+    # A list that mixes text with NaN would otherwise turn the NaN into a class named "nan".
+    return np.asarray(y, object if isinstance(y, list) and pd.isna(y).any() else None)
 
 
 def is_present(y: np.ndarray) -> np.ndarray:

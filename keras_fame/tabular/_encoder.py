@@ -10,7 +10,6 @@ from keras import ops
 from keras_fame._types import Tensor
 from keras_fame.tabular._schema import Column
 
-MAX_VALUES = 200_000_000
 CLIP = 5.0
 
 _DAY = 86_400
@@ -48,14 +47,17 @@ class Encoder:
     """
 
     def __init__(self, columns: Sequence[Column], matrix: np.ndarray) -> None:
-        self._blocks = _blocks(columns, matrix)
-        self.width = sum(len(block.sources) for block in self._blocks)
-        if not self.width:
-            raise ValueError("Every main column is an identifier. Add a column to predict from.")
-        check_values(len(matrix), self.width)
-        for block in self._blocks:
+        blocks = _blocks(columns, matrix)
+        for block in blocks:
             if block.mean is None:
-                self._measure(block, matrix)
+                _measure(block, matrix)
+        # The TFLite converter turns a product with nothing but zeros into a broken file.
+        self._blocks = [block for block in blocks if np.any(block.scale)]
+        self._width = sum(len(block.sources) for block in self._blocks)
+        if not self._blocks:
+            raise ValueError(
+                "Every main column is constant or an identifier. Add a column to predict from."
+            )
 
     def __call__(self, matrix: Tensor) -> Tensor:
         # NaN goes first, because TFLite's arithmetic does not promise to preserve it.
@@ -64,18 +66,19 @@ class Encoder:
         return ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
     def transform(self, matrix: np.ndarray) -> np.ndarray:
-        return in_batches(self, matrix, self.width)
+        return in_batches(self, matrix, self._width)
 
-    def _measure(self, block: _Block, matrix: np.ndarray) -> None:
-        raw = in_batches(lambda batch: block.raw(*_fill(batch)), matrix, self.width)
-        block.mean, block.scale = np.zeros((2, len(block.sources)), "float32")
-        for index, source in enumerate(block.sources):
-            values = raw[:, index].astype("float64")
-            if block.formula is not None:
-                values = values[~np.isnan(matrix[:, source])]
-            # A feature that never varied keeps scale 0: training says nothing about its changes.
-            if len(values) and values.std() > 1e-30 and np.ptp(values) > 0:
-                block.mean[index], block.scale[index] = values.mean(), 1 / values.std()
+
+def _measure(block: _Block, matrix: np.ndarray) -> None:
+    raw = in_batches(lambda batch: block.raw(*_fill(batch)), matrix, len(block.sources))
+    block.mean, block.scale = np.zeros((2, len(block.sources)), "float32")
+    for index, source in enumerate(block.sources):
+        values = raw[:, index].astype("float64")
+        if block.formula is not None:
+            values = values[~np.isnan(matrix[:, source])]
+        # A feature that never varied keeps scale 0: training says nothing about its changes.
+        if len(values) and values.std() > 1e-30 and np.ptp(values) > 0:
+            block.mean[index], block.scale[index] = values.mean(), 1 / values.std()
 
 
 def in_batches(function: Callable[[Tensor], Tensor], matrix: np.ndarray, width: int) -> np.ndarray:
@@ -93,14 +96,6 @@ def in_batches(function: Callable[[Tensor], Tensor], matrix: np.ndarray, width: 
 
 def predict_matrix(model: keras.Model, matrix: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
     return in_batches(model, matrix, sum(len(column.categories) + 1 for column in columns))
-
-
-def check_values(rows: int, features: int) -> None:
-    if rows * features > MAX_VALUES:
-        raise ValueError(
-            f"{rows:,} rows of {features:,} features, one for each category, are beyond the limit "
-            f"of {MAX_VALUES:,} values. Merge rare categories, or use fewer rows."
-        )
 
 
 def _fill(matrix: Tensor) -> tuple[Tensor, Tensor]:

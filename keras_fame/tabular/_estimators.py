@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from keras_fame._types import Tensor
 from keras_fame.tabular import _recipe
-from keras_fame.tabular._data import Data, as_frame, has_names, is_present, read_data
+from keras_fame.tabular._data import Data, as_frame, as_targets, has_names, is_present, read_data
 from keras_fame.tabular._encoder import Encoder, predict_matrix
 from keras_fame.tabular._notation import Notation
 from keras_fame.tabular._schema import describe, select, to_matrix, warn_about_unseen
@@ -106,7 +106,7 @@ class FaMeEstimator(BaseEstimator):
         self.model_ = keras.Model(inputs, outputs, name="table_model")
         self.columns_ = columns
         self.n_features_in_ = len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if data.named:
             self.feature_names_in_ = np.array(data.main.columns, object)
         if data.classes is not None:
@@ -224,7 +224,7 @@ def _training_targets(data: Data) -> tuple[np.ndarray, Callable[[Tensor], Tensor
 
 
 def _score(metric: Callable[..., float], y: Any, predicted: np.ndarray, weights: Any) -> float:
-    y = np.asarray(y)
+    y = as_targets(y)
     check_consistent_length(y, predicted, weights)
     present = is_present(y)
     labels = pd.DataFrame(y[present]).infer_objects()

@@ -96,6 +96,11 @@ def _year_first(dates: pd.Series, notation: Notation) -> pd.Series:
     parts = dates.str.extract(r"(?P<a>\d+)(?P<mark>\D)(?P<b>\d+)\D(?P<year>\d+),?(?P<clock>.*)")
     first, second = parts["a"].astype(int), parts["b"].astype(int)
     lead = (first > 12).sum() - (second > 12).sum()
+    if not notation.dates and (short := dates.str.match(r"\d\d-\d\d-\d\d(?:\D|$)")).any():
+        raise ValueError(
+            f"{first_cell(dates[short])} could start or end with the year. "
+            + notation.remedy("Write it in full, or pass --dates.", "Use pandas.to_datetime.")
+        )
     if notation.dates:
         day_first = notation.dates == "day-first"
     elif lead or (parts["mark"] == ".").all() or (first == second).all():

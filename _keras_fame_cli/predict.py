@@ -1,0 +1,24 @@
+"""Write a trained model's predictions for a table to standard output, as CSV."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from _keras_fame_cli._tables import add_table_arguments, read_table, table_warnings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a folder that train wrote")
+    add_table_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from keras_fame.tabular._folder import TableModel
+    from keras_fame.tabular._schema import select
+
+    with table_warnings():
+        model = TableModel.load(args.folder)
+        names = [column.name for column in model.columns]
+        cells, notation = read_table(args, names, model.missing)
+        predictions = model.predict(select(cells, model.columns, notation))
+    predictions.to_csv(sys.stdout.buffer, index=False, lineterminator="\n", encoding="utf-8")

@@ -1,0 +1,57 @@
+"""The front of a table's SavedModel, which takes one raw input for each column."""
+
+import keyword
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from keras_fame._types import Tensor
+from keras_fame.tabular._schema import Column
+
+
+def input_names(columns: Sequence[Column]) -> list[str]:
+    """Each column's name in the letters, digits and underscores that a signature allows."""
+    names: list[str] = []
+    taken = {"self"}
+    for position, column in enumerate(columns, 1):
+        plain = unicodedata.normalize("NFKD", column.name).encode("ascii", "ignore").decode()
+        name = re.sub(r"\W+", "_", plain).strip("_") or str(position)
+        name = f"column_{name}" if name[0].isdigit() else name
+        while name.lower() in taken or keyword.iskeyword(name):
+            name = f"{name}_{position}"
+        taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def from_named_columns(columns: Sequence[Column], names: Sequence[str]) -> keras.Model:
+    """A model from one input for each column to the matrix that `to_matrix` would make."""
+    inputs, values = {}, []
+    for column, name in zip(columns, names, strict=True):
+        is_text = column.kind == "category"
+        # The key names the input. A layer of that name could clash with an operation, like "cast".
+        inputs[name] = keras.Input((), dtype="string" if is_text else "float32", name=f"in-{name}")
+        values.append(_codes(inputs[name], column) if is_text else inputs[name])
+    return keras.Model(inputs, ops.stack(values, axis=1), name="named_columns")
+
+
+def _codes(texts: Tensor, column: Column) -> Tensor:
+    # No category is empty, so that token can stand for all unknown ones, at position 0.
+    lookup = keras.layers.StringLookup(vocabulary=list(column.categories), oov_token="")
+    codes = ops.subtract(ops.cast(lookup(_Strip()(texts)), "float32"), 1.0)
+    return ops.where(ops.less(codes, 0.0), np.nan, codes)
+
+
+class _Strip(keras.Operation):
+    """Removes the spaces around text, as reading a table does."""
+
+    def call(self, texts: Tensor) -> Tensor:
+        return tf.strings.strip(texts)
+
+    def compute_output_spec(self, texts: Tensor) -> Tensor:
+        return keras.KerasTensor(texts.shape, texts.dtype)

@@ -1,0 +1,151 @@
+"""Dividing a table's columns into the target, main and auxiliary columns, groups and time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from keras_fame.tabular._cells import (
+    MISSING_WORDS,
+    Kind,
+    as_text,
+    kind_of,
+    read_column,
+    read_columns,
+    with_decimal_mark,
+)
+from keras_fame.tabular._names import find_columns, quoted, warn
+from keras_fame.tabular._notation import Notation
+from keras_fame.tabular._schema import is_identifier
+
+_FEW_VALUES = 10
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Column names as the user typed them. Columns with no role are the main columns."""
+
+    target: str
+    aux: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    group: str | None = None
+    time: str | None = None
+
+    def names(self) -> list[str]:
+        single = [name for name in (self.target, self.group, self.time) if name is not None]
+        return [*single, *self.aux, *self.drop, *self.categorical]
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    """The arguments of `compare`."""
+
+    main: pd.DataFrame
+    target: pd.Series
+    classify: bool
+    aux: pd.DataFrame | None
+    groups: pd.Series | None
+    time: pd.Series | None
+
+
+def assign_roles(
+    cells: pd.DataFrame, roles: Roles, notation: Notation, task: str | None = None
+) -> TrainingTable:
+    """Read each column for its role. Without a `task`, the target's values decide it."""
+    cells = _named_only(cells)
+    found = cells.columns[find_columns(roles.names(), cells.columns)]
+    actual = dict(zip(roles.names(), found, strict=True))
+    target = actual[roles.target]
+    aux = list(dict.fromkeys(actual[name] for name in roles.aux))
+    drop = [actual[name] for name in roles.drop]
+    order = [actual[name] for name in (roles.group, roles.time) if name is not None]
+    if target in {*aux, *drop, *order}:
+        raise ValueError(
+            f"The target {quoted(target)} cannot have another role. Name it only once."
+        )
+    if both := [name for name in aux if name in drop]:
+        raise ValueError(f"{quoted(*both)} is in both --aux and --drop. Choose one.")
+    if cells.empty:
+        raise ValueError("The table has a header but no rows.")
+    main = [name for name in cells.columns if name not in {target, *aux, *drop, *order}]
+    find_columns(main, cells.columns)
+
+    notation = with_decimal_mark(cells, notation)
+    kinds: dict[str, Kind] = {actual[name]: "category" for name in roles.categorical}
+    labels, classify = _read_target(cells[target], notation, kinds.get(target), task)
+    main_table = _informative(read_columns(cells[main], notation, kinds))
+    if main_table.empty:
+        raise ValueError("No main column is left to predict from. Check --aux and --drop.")
+    aux_table = _informative(read_columns(cells[aux], notation, kinds))
+
+    def optional(name: str | None, kind: Kind | None) -> pd.Series | None:
+        return None if name is None else read_column(cells[actual[name]], notation, kind)
+
+    return TrainingTable(
+        main_table,
+        labels,
+        classify,
+        None if aux_table.empty else aux_table,
+        optional(roles.group, "category"),
+        optional(roles.time, None),
+    )
+
+
+def _named_only(cells: pd.DataFrame) -> pd.DataFrame:
+    for position, (name, values) in enumerate(cells.items(), 1):
+        if name == "" and values.dropna().astype("str").str.strip().ne("").any():
+            warn(f"Column {position} has no name and is left out.")
+    return cells.loc[:, cells.columns != ""]
+
+
+def _informative(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that a model would ignore, so that predictions do not need them."""
+    useless = []
+    for name, values in table.items():
+        if values.isna().all():
+            warn(f"Column {quoted(name)} is empty and is left out.")
+        elif kind_of(values) == "category" and is_identifier(values):
+            warn(f"Column {quoted(name)} looks like an identifier and is left out.")
+        else:
+            continue
+        useless.append(name)
+    return table.drop(columns=useless)
+
+
+def _read_target(
+    cells: pd.Series, notation: Notation, kind: Kind | None, task: str | None
+) -> tuple[pd.Series, bool]:
+    values = read_column(cells, notation, "number" if task == "regression" else kind)
+    present = values.dropna()
+    if kind_of(values) == "date":
+        raise ValueError(
+            f"The target {quoted(cells.name)} holds dates. Predict a duration instead."
+        )
+    if kind_of(values) == "number":
+        whole = not (present % 1).any()
+        few = present.nunique() <= min(_FEW_VALUES, len(present) / 2)
+        if task == "regression" or not (task or (whole and few)):
+            return values, False
+        # As objects, whole numbers stay integers beside the gaps, and sort as numbers.
+        labels = values.astype("Int64") if whole else values.map(as_text, na_action="ignore")
+        return labels.astype(object), True
+
+    if kind_of(values) == "boolean":  # Keep the file's spelling, but only one for each value.
+        values = (
+            read_column(cells, notation, "category")
+            .astype("str")
+            .groupby(values)
+            .transform("first")
+        )
+    if is_identifier(values):
+        raise ValueError(
+            f"The target {quoted(cells.name)} is text that hardly repeats, so it is neither "
+            "classes nor numbers. Check --target."
+        )
+    for label in values.dropna().unique():
+        if label.lower() in MISSING_WORDS:
+            warn(
+                f"The target has a class {quoted(label)}. If that means no label, pass it to --na."
+            )
+    return values.astype(object), True

@@ -1,0 +1,68 @@
+import keras
+import numpy as np
+import pytest
+
+from keras_fame.tabular import _encoder
+from keras_fame.tabular._encoder import Encoder
+from keras_fame.tabular._schema import Column
+
+NUMBER = Column("x", "number")
+DAY = 86_400
+
+
+def encode(column, training, values=None):
+    training = np.array(training, "float32")[:, None]
+    matrix = training if values is None else np.array(values, "float32")[:, None]
+    return Encoder([column], training).transform(matrix)
+
+
+def standardized(values):
+    return (values - np.nanmean(values)) / np.nanstd(values)
+
+
+def test_a_number_is_standardized_and_clipped():
+    features = encode(NUMBER, [1e6 - 2, 1e6 + 2], [1e6 + 1, 1e30, -1e30, np.nan])
+
+    np.testing.assert_allclose(features, [[0.5], [5], [-5], [0]])
+
+
+def test_a_gap_in_training_becomes_the_mean_and_gets_a_marker():
+    values = np.array([1, np.nan, 2, 6])
+
+    expected = [np.nan_to_num(standardized(values)), standardized(np.isnan(values))]
+    np.testing.assert_allclose(encode(NUMBER, values).T, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("training", [[0.1] * 7, [np.nan] * 7])
+def test_a_column_that_never_varied_has_no_effect(training):
+    encoder = Encoder([NUMBER] * 2, np.c_[training, range(7)].astype("float32"))
+
+    assert encoder.transform(np.float32([[0.1, 5], [1e9, 5]])).tolist() == [[0, 1], [0, 1]]
+    with pytest.raises(ValueError, match="Every main column is constant"):
+        encode(NUMBER, training)
+
+
+def test_categories_are_one_hot_and_an_unseen_one_is_their_mean():
+    column, codes = Column("c", "category", ["a", "b", "c"]), np.array([0, 1, 2, 2])
+
+    expected = [standardized(codes == code) for code in range(3)]
+    np.testing.assert_allclose(encode(column, codes).T, expected, atol=1e-6)
+    assert encode(column, codes, [np.nan]).tolist() == [[0, 0, 0]]
+
+
+def test_a_date_gets_waves_for_the_periods_that_training_covers():
+    seconds = 1_700_000_000 + DAY * np.arange(30.0)
+    angle = 2 * np.pi * seconds / (7 * DAY)
+
+    expected = [standardized(seconds), 2**0.5 * np.sin(angle), 2**0.5 * np.cos(angle)]
+    np.testing.assert_allclose(encode(Column("d", "date"), seconds).T, expected, atol=1e-3)
+
+
+def test_small_batches_and_the_symbolic_model_give_the_same_features(monkeypatch):
+    matrix = np.array([[1, 0], [np.nan, 1], [4, np.nan], [2, 1], [0, 0]], "float32")
+    encoder = Encoder([NUMBER, Column("c", "category", ["a", "b"])], matrix)
+    inputs = keras.Input((2,))
+    monkeypatch.setattr(_encoder, "_BATCH_VALUES", 512)
+
+    expected = keras.Model(inputs, encoder(inputs))(matrix)
+    np.testing.assert_array_equal(encoder.transform(matrix), expected)

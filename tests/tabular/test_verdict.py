@@ -1,0 +1,72 @@
+import re
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from keras_fame.tabular._verdict import Losses, aux_effect, aux_sentence, figure, simpler_sentence
+
+
+def errors(**wrong):
+    """Losses of models that each get this many of the same 100 rows wrong."""
+    by_model = {name: (np.arange(100) < count).astype(float) for name, count in wrong.items()}
+    return Losses(by_model, np.arange(100), squared=False)
+
+
+def test_independent_rows_get_the_paired_t_interval():
+    losses = errors(a=10, b=22)
+    difference = losses.difference("a", "b")
+
+    expected = stats.ttest_rel(*losses.by_model.values()).confidence_interval()
+    assert (difference.low, difference.high) == pytest.approx(expected)
+
+
+def test_rows_that_err_together_still_get_an_interval_that_covers_the_truth():
+    random, clusters = np.random.default_rng(0), np.repeat(np.arange(40), 5)
+    covered = []
+    for _ in range(400):
+        a, b = random.normal(0, [[1.0], [1.5]], (2, 40))[:, clusters] ** 2
+        difference = Losses({"a": a, "b": b}, clusters, squared=True).difference("a", "b")
+        covered.append(difference.low < 1.0 - 1.5 < difference.high)
+
+    assert 0.92 < np.mean(covered) < 0.98
+
+
+@pytest.mark.parametrize(
+    ("percolated", "shuffled", "effect", "sentence"),
+    [
+        (10, 20, "helped", "helped: the held-out error rate was 10.0% with them and 20.0% without"),
+        (30, 20, "hurt", "hurt: .*difference \\+10.0 points, 95% interval \\+4.0 to \\+16.0"),
+        (19, 20, "unclear", "no clear evidence"),
+        (10, 11, "unclear", "no clear evidence.*but shuffled columns reached 11.0%"),
+    ],
+)
+def test_a_gain_counts_only_against_both_controls(percolated, shuffled, effect, sentence):
+    losses = errors(percolated=percolated, no_aux=20, shuffled_aux=shuffled)
+
+    assert aux_effect(losses) == effect
+    assert re.search(sentence, aux_sentence(losses))
+
+
+@pytest.mark.parametrize(
+    ("linear", "opening"), [(5, "would do better"), (21, "may do as well"), (35, "would do worse")]
+)
+def test_the_better_simple_model_is_set_against_the_network(linear, opening):
+    sentence = simpler_sentence(errors(no_aux=20, linear=linear, boosting=40), "no_aux")
+
+    assert sentence.startswith(f"A simpler model {opening}: the error rate was {linear}.0% for a")
+
+
+def test_one_held_out_group_allows_no_claim():
+    losses = errors(percolated=0, no_aux=50, shuffled_aux=50)
+    losses = Losses(losses.by_model, np.zeros(100), squared=False)
+
+    assert aux_effect(losses) == "unclear"
+    assert "too little was held out for an interval" in aux_sentence(losses)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(2.5, "2.500"), (123456.7, "123,457"), (0.000012, "1.200e-05")]
+)
+def test_an_error_is_printed_readably_at_any_scale(value, text):
+    assert figure(value, "RMSE") == text
