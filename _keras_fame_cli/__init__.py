@@ -11,9 +11,9 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from _keras_fame_cli import demo
+from _keras_fame_cli import demo, export, predict, train
 
-_COMMANDS = {"demo": demo}
+_COMMANDS = {"demo": demo, "train": train, "predict": predict, "export": export}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,7 +1,9 @@
 """Train a richer model than you serve."""
 
 import importlib
-from types import ModuleType
+from typing import Any
+
+import keras
 
 from keras_fame import datasets, diagnostics, layers, optimizers, regularizers
 from keras_fame.adversarial import AdversarialModel
@@ -19,10 +21,17 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-_LOADED_ON_FIRST_USE = ("distribute", "export", "tuning")
+if keras.backend.backend() == "tensorflow":
+    from keras_fame.percolation import PercolativeModel
+
+    __all__ += ["PercolativeModel"]
+
+_LOADED_ON_FIRST_USE = ("distribute", "export", "tabular", "tuning")
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name in _LOADED_ON_FIRST_USE:
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "PercolativeModel":  # On another backend, the import says what is needed.
+        return importlib.import_module(f"{__name__}.percolation").PercolativeModel
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

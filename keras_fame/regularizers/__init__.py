@@ -1,3 +1,5 @@
 """Penalties, and the noise that the layers sample."""
 
-__all__: list[str] = []
+from keras_fame.regularizers._penalties import CorrelationPenalty, GatePenalty
+
+__all__ = ["CorrelationPenalty", "GatePenalty"]

@@ -1,0 +1,129 @@
+"""The layer through which auxiliary input enters a model."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fame._types import Nest, Tensor
+from keras_fame.regularizers import _noise
+
+_CLIP = 5.0
+
+
+@keras.saving.register_keras_serializable("keras_fame")
+class AuxGate(keras.layers.Layer):
+    """Standardizes auxiliary input and multiplies it by gates that are 0 or 1.
+
+    The input is an array, with one gate for each entry of its last axis, or a dict of arrays, with
+    one gate for each key in sorted order. Standardized values are clipped at ±5. NaN means "not
+    measured" and becomes 0, as does an entry whose gate is closed.
+
+    In training each row draws its gates, `g ~ Bernoulli(θ)`; otherwise `g = θ > 0.5`. No optimizer
+    moves `θ`: `PercolativeModel` does, in its selection phase.
+
+    Args:
+        initial_probability: Where every `θ` starts.
+        seed: An integer that makes the draws repeatable.
+
+    Attributes:
+        probabilities: The variable `θ`.
+        names: The dict's keys, or the positions on the last axis as strings.
+
+    Example:
+        >>> gate = AuxGate(initial_probability=1.0)
+        >>> z = np.array([[10.0, np.nan], [30.0, 7.0]])
+        >>> gate.adapt([z])
+        >>> keras.ops.convert_to_numpy(gate(z)).tolist()
+        [[-1.0, 0.0], [1.0, 0.0]]
+    """
+
+    def __init__(
+        self, initial_probability: float = 0.5, seed: int | None = None, **kwargs: Any
+    ) -> None:
+        if not 0 <= initial_probability <= 1:
+            raise ValueError(
+                "`initial_probability` must lie between 0 and 1. "
+                f"Received: initial_probability={initial_probability!r}"
+            )
+        # Raw measurements overflow float16.
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.initial_probability = initial_probability
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+
+    def build(self, inputs_shape: Nest) -> None:
+        self._widths = [shape[-1] if len(shape) > 1 else 1 for shape in _arrays(inputs_shape)]
+        if None in self._widths or not sum(self._widths):
+            raise ValueError(
+                "Auxiliary input needs at least one column, and a last axis of known size. "
+                f"Received shape: {inputs_shape}"
+            )
+        self._named = isinstance(inputs_shape, dict)
+        columns = sum(self._widths)
+        self.names = tuple(sorted(inputs_shape) if self._named else map(str, range(columns)))
+
+        def constant(name: str, size: int, value: float) -> keras.Variable:
+            initializer = keras.initializers.Constant(value)
+            return self.add_weight((size,), initializer, trainable=False, name=name)
+
+        self.probabilities = constant("probabilities", len(self.names), self.initial_probability)
+        self.mean = constant("mean", columns, 0)
+        self.inverse_stddev = constant("inverse_stddev", columns, 1)
+
+    def adapt(self, batches: Iterable[Nest]) -> None:
+        """Measure the mean and spread of each column over an iterable of batches."""
+        count = mean = squares = np.zeros(())
+        for batch in batches:
+            if not self.built:
+                self.build(keras.tree.map_structure(np.shape, batch))
+            tables = zip(_arrays(batch), self._widths, strict=True)
+            moments = [_moments(np.reshape(z, (-1, width))) for z, width in tables]
+            n, batch_mean, batch_squares = np.concatenate(moments, axis=1)
+            # Chan's rule for merging moments stays exact for a large mean with a small spread.
+            share, shift = n / np.maximum(count + n, 1), batch_mean - mean
+            squares = squares + batch_squares + shift**2 * count * share
+            count, mean = count + n, mean + shift * share
+        stddev = np.sqrt(squares / np.maximum(count, 1))
+        varies = stddev > 1e-7 * np.abs(mean)
+        self.mean.assign(mean)
+        self.inverse_stddev.assign(varies / np.where(varies, stddev, 1))
+
+    def sample(self, rows: Tensor) -> Tensor:
+        """Return gates drawn from `θ`, `[rows, gates]`."""
+        uniform = _noise.uniform((rows, len(self.names)), self.seed_generator)
+        return ops.cast(uniform < self.probabilities, "float32")
+
+    def call(self, inputs: Nest, gates: Tensor = None, training: bool | None = None) -> Nest:
+        arrays = [ops.cast(z, "float32") for z in _arrays(inputs)]
+        if gates is None and training:
+            gates = self.sample(ops.shape(arrays[0])[0])
+        elif gates is None:
+            gates = ops.cast(self.probabilities > 0.5, "float32")[None]
+        outputs, start = [], 0
+        for index, (z, width) in enumerate(zip(arrays, self._widths, strict=True)):
+            z = z[:, None] if len(z.shape) == 1 else z
+            columns, start = slice(start, start + width), start + width
+            scaled = (z - self.mean[columns]) * self.inverse_stddev[columns]
+            scaled = ops.where(ops.isfinite(z), ops.clip(scaled, -_CLIP, _CLIP), 0)
+            g = gates[:, index : index + 1] if self._named else gates
+            outputs.append(scaled * ops.reshape(g, (-1, *[1] * (len(z.shape) - 2), g.shape[-1])))
+        return dict(zip(self.names, outputs, strict=True)) if self._named else outputs[0]
+
+    def get_config(self) -> dict[str, Any]:
+        config = {"initial_probability": self.initial_probability, "seed": self.seed}
+        return {**super().get_config(), **config}
+
+
+def _arrays(inputs: Nest) -> list[Any]:
+    return [inputs[key] for key in sorted(inputs)] if isinstance(inputs, dict) else [inputs]
+
+
+def _moments(table: np.ndarray) -> np.ndarray:
+    """Return each column's count of measured values, their mean, and their squared deviations."""
+    measured = np.isfinite(table)
+    count = measured.sum(axis=0)
+    mean = table.sum(axis=0, where=measured, dtype="float64") / np.maximum(count, 1)
+    return np.stack([count, mean, np.square(table - mean).sum(axis=0, where=measured)])

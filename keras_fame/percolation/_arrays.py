@@ -1,0 +1,141 @@
+"""Checking arrays, and batching them so that few labels are not lost among many rows."""
+
+import math
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_fame._types import Nest, Tensor
+from keras_fame.percolation._batch import as_bundle
+
+Rows = tuple[Nest, ...]
+"""`(x, y)` or `(x, y, sample_weight)` as arrays, where `x` is a dict with the key "main"."""
+
+
+def is_array_input(x: Nest) -> bool:
+    return all(hasattr(leaf, "__array__") for leaf in keras.tree.flatten(as_bundle(x)["main"]))
+
+
+def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
+    """Return NumPy arrays with one row count, and no "has_label" if every row has one."""
+    if y is None or (keras.tree.is_nested(y) and not isinstance(y, list)):
+        raise ValueError(f"`y` must be one array of targets. Received: {type(y).__name__}")
+    x = dict(as_bundle(x))
+    mask = x.pop("has_label", None)
+    x = keras.tree.map_structure(_as_array, x)
+    if mask is not None:
+        mask = np.asarray(mask)
+        if mask.size != len(np.atleast_1d(mask)) or not np.isin(mask, (0, 1)).all():
+            raise ValueError('"has_label" must hold one True or False for each row.')
+        x["has_label"] = mask.reshape(-1).astype(bool)
+    rows = (x, _as_array(y), *([] if sample_weight is None else [_as_array(sample_weight)]))
+    named = dict(zip(("x", "y", "sample_weight"), rows, strict=False))
+    counts = {
+        ".".join(map(str, path)): len(np.atleast_1d(array))
+        for path, array in keras.tree.flatten_with_path(named)
+    }
+    if len(set(counts.values())) > 1 or not counts["y"]:
+        raise ValueError(
+            "Every input needs the same, positive number of rows. Fill auxiliary values that "
+            f"were not measured with NaN. Received row counts: {counts}"
+        )
+    if mask is not None and mask.all():
+        del x["has_label"]
+    return rows
+
+
+def labelled_rows(rows: Rows) -> np.ndarray:
+    return rows[0].get("has_label", np.ones(len(rows[1]), bool))
+
+
+def take(rows: Rows, index: np.ndarray | slice) -> Rows:
+    return keras.tree.map_structure(lambda array: array[index], rows)
+
+
+def split_off_validation(rows: Rows, share: float) -> tuple[Rows, Rows]:
+    """Hold out the last `share` of the labelled rows."""
+    labelled = np.flatnonzero(labelled_rows(rows))
+    start = math.floor(len(labelled) * (1 - share))
+    if not 0 < start < len(labelled):
+        raise ValueError(
+            f"`validation_split={share}` of {len(labelled)} labelled rows leaves none for "
+            "training or none for validation. Change it, or pass `validation_data`."
+        )
+    held_out = labelled[start:]
+    return take(rows, np.delete(np.arange(len(rows[1])), held_out)), take(rows, held_out)
+
+
+def in_order(rows: Rows, batch_size: int) -> tf.data.Dataset:
+    return _without_autotuning(tf.data.Dataset.from_tensor_slices(rows).batch(batch_size))
+
+
+def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.data.Dataset:
+    """Return an epoch of full batches, at least half of each labelled.
+
+    Labelled and unlabelled rows cycle separately, reshuffled for every pass unless `seed` is None.
+    """
+    has_label = labelled_rows(rows)
+    labelled = batch_size
+    if not has_label.all():
+        share = max(has_label.mean(), 0.5)
+        labelled = max(min(math.ceil(batch_size * share), batch_size - 1), 1)
+    pools = [(np.flatnonzero(has_label), labelled)]
+    if labelled < batch_size:
+        pools.append((np.flatnonzero(~has_label), batch_size - labelled))
+    # Replicas split a batch into runs, and each should get both kinds of row.
+    interleaved = np.argsort(np.concatenate([np.arange(n) / n for _, n in pools]), kind="stable")
+
+    def epoch(key: Tensor) -> tf.data.Dataset:
+        drawn = []
+        for number, (pool, count) in enumerate(pools):
+            shape = (math.ceil(steps * count / len(pool)), len(pool))
+            order = tf.broadcast_to(tf.range(len(pool)), shape)
+            if seed is not None:
+                order = tf.argsort(tf.random.stateless_uniform(shape, [key, number]))
+            positions = tf.reshape(tf.reshape(order, [-1])[: steps * count], (steps, count))
+            drawn.append(tf.gather(pool, positions))
+        index = tf.gather(tf.concat(drawn, axis=1), interleaved, axis=1)
+        return tf.data.Dataset.from_tensor_slices(index)
+
+    tensors = keras.tree.map_structure(tf.constant, rows)
+    keys = tf.data.Dataset.random(seed or 0, rerandomize_each_iteration=True).take(1)
+    indices = keys.flat_map(epoch).apply(tf.data.experimental.assert_cardinality(steps))
+    return _without_autotuning(
+        indices.map(lambda index: tf.nest.map_structure(lambda t: tf.gather(t, index), tensors))
+    )
+
+
+def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) -> tf.data.Dataset:
+    """Add sample weights. Keras's own lookup fails on the NaN or -1 of an unlabelled row."""
+    if len(dataset.element_spec) > 2:
+        raise ValueError("Pass either `class_weight` or sample weights, not both.")
+
+    def weigh(x: Nest, y: Tensor) -> tuple[Nest, Tensor, Tensor]:
+        if y.shape.rank > 1:
+            classes = y[..., 0] if y.shape[-1] == 1 else tf.argmax(y, axis=-1)
+        else:
+            classes = y
+        classes = tf.round(tf.cast(classes, "float32"))
+        weight = tf.ones_like(classes)
+        for label, value in weights.items():
+            weight = tf.where(classes == float(label), float(value), weight)
+        return x, y, weight
+
+    return dataset.map(weigh)
+
+
+def _as_array(values: Nest) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype == object and not all(isinstance(v, str | bytes) for v in array.flat):
+        array = array.astype(float)  # A table that mixes booleans and numbers, or holds None.
+    return array.astype(keras.config.floatx(), copy=False) if array.dtype.kind == "f" else array
+
+
+def _without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The autotuner makes every epoch's end wait, for longer than a small epoch takes."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    return dataset.with_options(options)

@@ -1,0 +1,124 @@
+"""One batch as the training step sees it, and the compiled loss on its labelled rows."""
+
+from dataclasses import dataclass
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from keras_fame._types import Nest, Tensor
+
+KEYS = ("main", "aux", "has_label")
+
+
+def is_bundle(x: Nest) -> bool:
+    """Return whether `x` is the dict around the main input, and not that input itself."""
+    return isinstance(x, dict) and "main" in x and set(x) <= set(KEYS)
+
+
+def as_bundle(x: Nest) -> dict[str, Nest]:
+    return x if is_bundle(x) else {"main": x}
+
+
+def replicas() -> int:
+    return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows with and without labels.
+
+    Attributes:
+        main: The main input.
+        aux: The raw auxiliary input, or `None`.
+        y: The targets, with a harmless value in the rows that have no label.
+        sample_weight: The user's weights, or `None`.
+        has_label: One boolean for each row, or `None` if all have a label.
+    """
+
+    main: Nest
+    aux: Nest
+    y: Tensor
+    sample_weight: Tensor
+    has_label: Tensor
+
+    @classmethod
+    def unpack(cls, data: Nest) -> "Batch":
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        x, y = as_bundle(x), ops.convert_to_tensor(y)
+        has_label = x.get("has_label")
+        if has_label is not None:
+            has_label = ops.reshape(ops.cast(has_label, "bool"), (-1,))
+            y = tf.where(per_row(has_label, y), y, tf.ones_like(y))
+        return cls(x["main"], x.get("aux"), y, sample_weight, has_label)
+
+    @property
+    def rows(self) -> Tensor:
+        return ops.shape(self.y)[0]
+
+    @property
+    def labelled(self) -> Tensor:
+        """1.0 for each row with a label and 0.0 for the others."""
+        if self.has_label is None:
+            return ops.ones((self.rows,), "float32")
+        return ops.cast(self.has_label, "float32")
+
+    def loss_weight(self) -> Tensor:
+        """Return weights under which a mean over all rows is a mean over the labelled ones."""
+        share = ops.divide_no_nan(self.labelled, ops.mean(self.labelled))
+        if self.sample_weight is None:
+            return share
+        weight = ops.cast(self.sample_weight, "float32")
+        return ops.where(per_row(share > 0, weight), weight * per_row(share, weight), 0)
+
+    def task_loss(self, model: keras.Model, prediction: Tensor) -> Tensor:
+        """Return the compiled loss and the layers' own, as on a single replica."""
+        weight = self.sample_weight if self.has_label is None else self.loss_weight()
+        return self._loss(model, prediction, weight)
+
+    def row_losses(self, model: keras.Model, prediction: Tensor) -> Tensor:
+        """Return each row's part of the compiled loss, on the scale of their mean."""
+        # Keras hands out only the reduced loss, but a row's part is the slope along its weight.
+        weight, scale = self.loss_weight(), ops.ones((self.rows,), "float32")
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(scale)
+            loss = self._loss(model, prediction, weight * per_row(scale, weight))
+        return tape.gradient(loss, scale) * ops.cast(self.rows, "float32")
+
+    def _loss(self, model: keras.Model, prediction: Tensor, weight: Tensor) -> Tensor:
+        y = self.y
+        if self.has_label is not None:
+            # Some losses, such as Dice, pool the rows before they weigh them. To those an
+            # unlabelled row looks like a second copy of a labelled one.
+            first = ops.cast(ops.argmax(self.labelled), "int32")
+            source = ops.where(self.has_label, ops.arange(self.rows, dtype="int32"), first)
+            y, prediction = tf.gather(y, source), _TakeRows()([prediction, source])
+        loss = model.compute_loss(self.main, y, prediction, weight)
+        return ops.cast(loss, "float32") * replicas()
+
+    def update_metrics(self, model: keras.Model, prediction: Tensor) -> None:
+        """Update the compiled metrics from the labelled rows."""
+        values = (self.y, prediction, self.sample_weight)
+        if self.has_label is not None:
+            # Weights would not do: Keras passes them to `weighted_metrics` only.
+            keep = tf.where(self.has_label)[:, 0]
+            values = tuple(v if v is None else _TakeRows()([v, keep]) for v in values)
+        model.compute_metrics(self.main, *values)
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """Return one value for each row in a shape that broadcasts against `like`."""
+    return ops.reshape(values, (-1, *[1] * (len(like.shape) - 1)))
+
+
+class _TakeRows(keras.layers.Layer):
+    """`tf.gather` as a layer, so that a padding mask follows the rows."""
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False, name="take_rows")
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        return tf.gather(*inputs)
+
+    def compute_mask(self, inputs: list[Tensor], mask: list[Tensor]) -> Tensor:
+        return None if mask[0] is None else tf.gather(mask[0], inputs[1])

@@ -1,0 +1,172 @@
+"""The data of one `fit`: its batches, and a look at them before training starts."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_fame._types import Nest
+from keras_fame._validation import check_count
+from keras_fame.percolation import _arrays
+from keras_fame.percolation._batch import KEYS, as_bundle, is_bundle
+
+_INSPECTED_AT_ONCE = 8192
+
+
+class TrainingData:
+    """Arrays, a `tf.data.Dataset` or a `keras.utils.PyDataset`, made ready for Keras's `fit`.
+
+    Attributes:
+        options: The arguments for Keras's `fit`.
+        steps: The batches in an epoch. For a dataset, `inspect` counts them.
+        labelled_rows: The rows with a label, once `inspect` has run.
+    """
+
+    def __init__(self, x: Any, y: Any, seed: int, options: dict[str, Any]) -> None:
+        self.options = options = dict(options)
+        self.steps, self.labelled_rows = options["steps_per_epoch"], 0
+        batch_size, sample_weight = options.pop("batch_size"), options.pop("sample_weight")
+        split, shuffle = options.pop("validation_split"), options.pop("shuffle")
+        batch_size = check_count("batch_size", 32 if batch_size is None else batch_size)
+        self._rows = None
+        if isinstance(x, tf.data.Dataset | keras.utils.PyDataset):
+            if y is not None or sample_weight is not None or split:
+                raise ValueError(
+                    "A dataset must yield its own targets and sample weights, and cannot be split. "
+                    "Leave out `y`, `sample_weight` and `validation_split`."
+                )
+        elif _arrays.is_array_input(x):
+            rows = _arrays.read(x, y, sample_weight)
+            if not _arrays.labelled_rows(rows).any():
+                raise ValueError(_NO_LABEL)
+            if split and options["validation_data"] is None:
+                rows, options["validation_data"] = _arrays.split_off_validation(rows, split)
+            self._rows, one_pass = rows, math.ceil(len(rows[1]) / batch_size)
+            if shuffle:
+                self.steps, options["steps_per_epoch"] = self.steps or one_pass, None
+                x = _arrays.balanced(rows, batch_size, self.steps, seed)
+            else:
+                self.steps = options["steps_per_epoch"] = self.steps or one_pass
+                x = _arrays.balanced(rows, batch_size, 2 * one_pass, None).repeat()
+        else:
+            raise TypeError(
+                'Pass {"main": ..., "aux": ...} with arrays, or a tf.data.Dataset or '
+                "keras.utils.PyDataset that yields such a dict and the targets. A generator "
+                "cannot be read twice, so wrap it in `tf.data.Dataset.from_generator`. "
+                f"Received: {_describe(x)}"
+            )
+        if isinstance(x, tf.data.Dataset):
+            if not isinstance(x.element_spec, tuple):
+                raise ValueError(_NO_TARGETS)
+            if self.steps is None and x.cardinality() == tf.data.INFINITE_CARDINALITY:
+                raise ValueError("The dataset repeats for ever, so `fit` needs `steps_per_epoch`.")
+            if options["class_weight"]:
+                x = _arrays.with_class_weight(x, options.pop("class_weight"))
+        validation = options["validation_data"]
+        if isinstance(validation, tuple | list) and _arrays.is_array_input(validation[0]):
+            size = options.pop("validation_batch_size") or batch_size
+            options["validation_data"] = _arrays.in_order(_arrays.read(*validation), size)
+        options.update(x=x, shuffle=shuffle and not isinstance(x, tf.data.Dataset))
+
+    def specs(self) -> dict[str, Nest]:
+        """Return the main and any auxiliary input as symbolic tensors."""
+        source = self.options["x"]
+        first = next(iter(self._batches()), None)
+        if not isinstance(first, tuple):
+            raise ValueError("The dataset is empty." if first is None else _NO_TARGETS)
+        declared = source.element_spec[0] if isinstance(source, tf.data.Dataset) else first[0]
+
+        def symbolic(spec: Any, value: Any) -> keras.KerasTensor:
+            shape = tf.TensorShape(spec.shape)
+            sizes = shape.as_list()[1:] if shape.rank else np.shape(value)[1:]
+            dtype = tf.as_dtype(spec.dtype)
+            name = keras.config.floatx() if dtype.is_floating else dtype.name
+            return keras.KerasTensor((None, *sizes), name)
+
+        declared, values = as_bundle(declared), as_bundle(first[0])
+        return {
+            key: keras.tree.map_structure(symbolic, declared[key], values[key])
+            for key in ("main", "aux")
+            if key in declared
+        }
+
+    def inspect(self) -> Iterator[Nest]:
+        """Check one epoch of data, count it, and yield its auxiliary input."""
+        steps = 0
+        for batch in self._batches():
+            steps += 1
+            x, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
+            x, y = _arrays.read(x, y)
+            has_label = _arrays.labelled_rows((x, y))
+            _check_values(x, y[has_label])
+            self.labelled_rows += int(has_label.sum())
+            yield x.get("aux")
+        if not self.labelled_rows:
+            raise ValueError(_NO_LABEL)
+        self.steps = self.steps or steps
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self._rows is not None
+
+    def _batches(self) -> Iterable[Any]:
+        if (rows := self._rows) is None:
+            return itertools.islice(self.options["x"], self.steps)
+        starts = range(0, len(rows[1]), _INSPECTED_AT_ONCE)
+        return (_arrays.take(rows, slice(i, i + _INSPECTED_AT_ONCE)) for i in starts)
+
+
+_NO_LABEL = 'No row has a label. Mark at least one as True in "has_label".'
+_NO_TARGETS = 'A dataset must yield tuples: ({"main": ..., "aux": ...}, targets).'
+
+
+def missing_aux_error(specs: dict[str, Nest]) -> ValueError:
+    return ValueError(
+        'Until percolation has ended, `fit` needs x={"main": ..., "aux": ...}, with no other key '
+        f'but "has_label". Received: {_describe(specs["main"], bundled=True)}'
+    )
+
+
+def check_same_aux(known: Nest, given: Nest) -> None:
+    def widths(aux: Nest) -> Nest:
+        return keras.tree.map_structure(lambda z: z.shape[-1] or 1, aux)
+
+    if widths(known) != widths(given):
+        raise ValueError(
+            f'The model was built for "aux" with {widths(known)} columns. Pass the same, or create '
+            f"a new model. Received: {widths(given)} columns"
+        )
+
+
+def _describe(x: Any, bundled: bool = False) -> str:
+    if isinstance(x, dict) and not is_bundle(x) and (not bundled or set(x) & set(KEYS)):
+        return f"a dict with the keys {sorted(x)}"
+    return 'no "aux"' if bundled else type(x).__name__
+
+
+def _check_values(x: dict[str, Nest], labels: np.ndarray) -> None:
+    def not_finite(array: np.ndarray) -> bool:
+        return array.dtype.kind == "f" and not np.isfinite(array).all()
+
+    if any(map(not_finite, keras.tree.flatten(x["main"]))):
+        raise ValueError("The main input holds NaN or infinite values. Fill in or drop those rows.")
+    if not_finite(labels):
+        raise ValueError(
+            "`y` holds NaN or infinite values in labelled rows. Mark rows that have no label as "
+            'False in x["has_label"].'
+        )
+    aux = x.get("aux", {})
+    for array in aux.values() if isinstance(aux, dict) else [aux]:
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            raise ValueError(
+                '"aux" must be one array of numbers, or a flat dict of them. Encode text as '
+                "one-hot columns."
+            )
+        if np.isinf(array).any():
+            raise ValueError(
+                'The auxiliary input holds infinite values. Use NaN for "not measured".'
+            )

@@ -1,0 +1,59 @@
+"""How far one prediction is from another, in the units of the compiled loss."""
+
+from typing import Any
+
+import keras
+from keras import losses, ops
+
+from keras_fame._types import Tensor
+
+_TEMPERATURE = 0.5
+"""A teacher trained under noise is underconfident, so its class probabilities are sharpened."""
+
+_DISTANCES = (losses.MeanAbsoluteError, losses.Huber, losses.LogCosh)
+_DISTANCE_FUNCTIONS = (losses.mean_absolute_error, losses.huber, losses.get("log_cosh"))
+
+
+class Divergence:
+    """Kullback-Leibler under a cross-entropy, else the loss if it is a distance, else squares."""
+
+    def __init__(self, loss: Any) -> None:
+        loss = None if loss is None else losses.get(keras.tree.flatten(loss)[0])
+        is_object = isinstance(loss, losses.Loss)
+        name = (type(loss).__name__ if is_object else getattr(loss, "__name__", "")).lower()
+        self.is_entropy, self.is_binary = "crossentropy" in name, "binary" in name
+        config = loss.get_config() if is_object and self.is_entropy else {}
+        self.from_logits, self.axis = config.get("from_logits", False), config.get("axis", -1)
+        self.distance = losses.mean_squared_error
+        if isinstance(loss, _DISTANCES):
+            self.distance = loss.call
+        elif loss in _DISTANCE_FUNCTIONS:
+            self.distance = loss
+
+    def __call__(self, teacher: Tensor, student: Tensor) -> Tensor:
+        """Return one value for each row."""
+        teacher, student = ops.cast(teacher, "float32"), ops.cast(student, "float32")
+        if not self.is_entropy:
+            return _row_means(self.distance(teacher, student))
+        log_p, log_q = self._log(teacher, _TEMPERATURE), self._log(student)
+        return _row_means(ops.sum(ops.exp(log_p) * (log_p - log_q), axis=-1))
+
+    def spread(self, prediction: Tensor) -> Tensor:
+        """Return the divergence from the batch's mean: what using the input is worth in loss."""
+        prediction = ops.stop_gradient(ops.cast(prediction, "float32"))
+        mean = ops.mean(prediction, axis=0, keepdims=True) + ops.zeros_like(prediction)
+        return ops.mean(self(prediction, mean))
+
+    def _log(self, prediction: Tensor, temperature: float = 1.0) -> Tensor:
+        """Return log-probabilities with the classes on the last axis."""
+        if self.is_binary:
+            other = ops.zeros_like(prediction) if self.from_logits else 1 - prediction
+            prediction = ops.stack([other, prediction], axis=-1)
+        else:
+            prediction = ops.moveaxis(prediction, self.axis, -1)
+        logits = prediction if self.from_logits else ops.log(prediction + keras.config.epsilon())
+        return ops.log_softmax(logits / temperature)
+
+
+def _row_means(values: Tensor) -> Tensor:
+    return ops.mean(ops.reshape(values, (ops.shape(values)[0], -1)), axis=1)

@@ -1,0 +1,346 @@
+"""The model that runs percolative learning inside one `fit`."""
+
+import collections
+import dataclasses
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_fame._types import Nest, Tensor
+from keras_fame.layers import AuxGate
+from keras_fame.percolation import _callbacks, _data, _step
+from keras_fame.percolation._batch import Batch, as_bundle
+from keras_fame.percolation._network import Branch, Network, Teacher
+from keras_fame.percolation._phases import Parts
+from keras_fame.percolation._schedule import FINE_TUNING, PHASES, Schedule, divide_epochs
+from keras_fame.percolation._settings import Settings
+
+_NETWORKS = ("main_network", "head", "aux_network", "percolative_network")
+_INITIAL_PROBABILITY = 0.35
+
+
+@keras.saving.register_keras_serializable("keras_fame")
+class PercolativeModel(keras.Model):
+    """Trains with auxiliary input, and predicts from the main input alone.
+
+    The model computes `head(percolative_network(main_network(x) + branch(z)))`. The first `fit`
+    divides its epochs among four phases: pre-training on `x` and `z`, selection of the columns of
+    `z`, percolation of what they taught into the main path, and fine-tuning on `x`. `evaluate`,
+    `predict` and validation never use `z`, and `keras_fame.collapse` removes the branch. The
+    networks are trained in place. It needs the TensorFlow backend.
+
+    Args:
+        main_network: A model or layer from the main input to one tensor of features.
+        head: A model or layer from features to one output.
+        aux_network: Takes the standardized, gated auxiliary input. Its output is projected to the
+            main features' width. The default is one FaMe layer.
+        percolative_network: Takes the summed features. The default is one FaMe layer of their
+            width; pass `keras.layers.Identity()` if `head` is already trained.
+        selection: `"natural_gradient"`, `"simple_gradient"`, or `None` to keep every column.
+        seed: An integer that makes gates, batches and the default networks repeatable.
+        phase_fractions: Each phase's share of the first `fit`'s epochs, in any unit.
+        gate_cost: A column is kept if it lowers the loss by more than `gate_cost / labelled rows`
+            of the loss, counting at most 1,000 rows. Lower it to keep more columns.
+        correlation_weight: The weight of `CorrelationPenalty` during selection.
+        distillation_weight: How strongly the predictions follow those made with auxiliary input,
+            from percolation on.
+        adversarial_step: Each row's main input is moved uphill on the loss by this share of the
+            distance to its nearest neighbour in the batch. 0 saves a pass.
+        main_dropout: The share of rows whose main features are hidden before percolation, so that
+            the auxiliary input has to explain them.
+        main_learning_rate_factor: Scales the updates of `main_network`, for a pretrained one.
+        normalize_losses: Whether feature distances and the gates' loss are made independent of
+            the features' and targets' scales. The paper uses them raw.
+        selection_trains_head: Whether `percolative_network` and `head` go on learning during
+            selection. The paper trains only the auxiliary network then.
+        **kwargs: The arguments of every Keras model, such as `name`.
+
+    Example:
+        ```py
+        model = PercolativeModel(FaMeDense(128, "silu", noise_stddev=0.5), keras.layers.Dense(1))
+        model.compile("adam", "mse")
+        model.fit({"main": x, "aux": z, "has_label": mask}, y, epochs=100)
+        model.predict(x)
+        ```
+    """
+
+    def __init__(
+        self,
+        main_network: keras.Layer,
+        head: keras.Layer,
+        aux_network: keras.Layer | None = None,
+        percolative_network: keras.Layer | None = None,
+        selection: str | None = "natural_gradient",
+        seed: int | None = None,
+        *,
+        phase_fractions: Sequence[float] = (0.125, 0.25, 0.125, 0.5),
+        gate_cost: float = 7.0,
+        correlation_weight: float = 0.1,
+        distillation_weight: float = 3.0,
+        adversarial_step: float = 0.06,
+        main_dropout: float = 0.3,
+        main_learning_rate_factor: float = 1.0,
+        normalize_losses: bool = True,
+        selection_trains_head: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        given = (main_network, head, aux_network, percolative_network)
+        for index, (name, network) in enumerate(zip(_NETWORKS, given, strict=True)):
+            if not isinstance(network, keras.Layer) and (index < 2 or network is not None):
+                raise TypeError(f"`{name}` must be a Keras model or layer. Received: {network!r}")
+        super().__init__(**kwargs)
+        self.seed = seed
+        self.autocast = False  # The networks choose their own precision.
+        self._settings = Settings(
+            selection,
+            tuple(phase_fractions),
+            gate_cost,
+            correlation_weight,
+            distillation_weight,
+            adversarial_step,
+            main_dropout,
+            main_learning_rate_factor,
+            normalize_losses,
+            selection_trains_head,
+        )
+        # Saved files name their weights after these attributes.
+        branch = Branch(aux_network, _offset(seed, 100), name="branch", dtype=self.dtype_policy)
+        self._network = Network(main_network, branch, percolative_network, head, name="network")
+        probability = 1.0 if selection is None else _INITIAL_PROBABILITY
+        self._gate = AuxGate(probability, _offset(seed, 200), name="gate")
+        self._teacher = Teacher(name="teacher")
+        self._schedule = Schedule(name="schedule")
+        self._logs = _step.TrainingLogs()
+        self._state = _State(default_percolative=percolative_network is None)
+
+    @property
+    def phase(self) -> str:
+        """The phase of the next step: pretraining, selection, percolation or fine_tuning."""
+        return PHASES[self._schedule.phase()]
+
+    @property
+    def percolated(self) -> bool:
+        """Whether percolation has ended, so that the model needs no auxiliary input."""
+        return self._schedule.phase() == FINE_TUNING
+
+    @property
+    def gate_names(self) -> list[str]:
+        """The auxiliary dict's sorted keys, or the array's column positions as strings."""
+        return list(self._gate.names) if self._gate.built else []
+
+    @property
+    def gate_probabilities(self) -> np.ndarray:
+        """The probability that each gate is open. Empty before the model has seen `"aux"`."""
+        return self._gate.probabilities.numpy() if self._gate.built else np.zeros(0, "float32")
+
+    @property
+    def selected_aux(self) -> np.ndarray:
+        """Whether each gate is open, which is final once selection has ended."""
+        return self.gate_probabilities > 0.5
+
+    def call(self, inputs: Nest, training: bool | None = None) -> Tensor:
+        return self._network(as_bundle(inputs)["main"], training=training)[1]
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: dict[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | list[int] = 1,
+    ) -> keras.callbacks.History:
+        """Run the phases. The arguments are those of `keras.Model.fit`.
+
+        `x` is `{"main": ..., "aux": ...}`, with `"has_label"` if some rows have none, or a dataset
+        that yields such dicts with targets. From arrays, at least half of each batch is labelled,
+        and `validation_split` takes the last labelled rows. A dataset is read once beforehand, to
+        standardize the auxiliary input.
+
+        Another `fit` continues an unfinished schedule and then fine-tunes, for which the main
+        input is enough. Callbacks that monitor a metric act only once percolation has ended.
+        """
+        options = {
+            "batch_size": batch_size,
+            "epochs": epochs,
+            "verbose": verbose,
+            "validation_split": validation_split,
+            "validation_data": validation_data,
+            "shuffle": shuffle,
+            "class_weight": class_weight,
+            "sample_weight": sample_weight,
+            "initial_epoch": initial_epoch,
+            "steps_per_epoch": steps_per_epoch,
+            "validation_steps": validation_steps,
+            "validation_batch_size": validation_batch_size,
+            "validation_freq": validation_freq,
+        }
+        if not self.compiled:
+            raise ValueError("Call `compile` before `fit`.")
+        schedule = self._schedule
+        is_first = not schedule.is_planned()
+        lengths = divide_epochs(epochs - initial_epoch, self._settings.shares()) if is_first else ()
+        seed = random.randrange(2**30) if self.seed is None else self.seed
+        data = _data.TrainingData(x, y, seed + int(schedule.epoch.numpy()), options)
+        specs = data.specs()
+        if (
+            "aux" not in specs
+            and not self.percolated
+            and any(self._settings.shares()[:FINE_TUNING])
+        ):
+            raise _data.missing_aux_error(specs)
+        with self.distribute_strategy.scope():
+            self._build_from(specs)
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_variables)
+        if is_first and "aux" in specs:
+            self._gate.adapt(data.inspect())
+        elif is_first or data.is_in_memory:
+            collections.deque(data.inspect(), maxlen=0)
+        if is_first:
+            schedule.lengths.assign(lengths)
+            schedule.labelled_rows.assign(data.labelled_rows)
+            schedule.steps_per_epoch.assign(data.steps)
+        try:
+            return super().fit(
+                callbacks=_callbacks.around(callbacks, self._parts()), **data.options
+            )
+        finally:
+            # BackupAndRestore leaves this set, which would make the next `fit` skip epochs.
+            self._initial_epoch = None
+
+    def make_train_function(self, force: bool = False) -> None:
+        """Install the current phase's step. Each is traced once, with its weights fixed then."""
+        state = self._state
+        if force or self.train_function is None:
+            state.train_functions = {}
+        state.phase, state.evaluating = self._schedule.phase(), False
+        if not self._schedule.is_planned():
+            raise ValueError("The phases have no schedule yet. Call `fit` first.")
+        if state.phase not in state.train_functions:
+            super().make_train_function(force=True)
+            state.train_functions[state.phase] = self.train_function
+        self.train_function: Any = state.train_functions[state.phase]
+
+    def make_test_function(self, force: bool = False) -> None:
+        self._state.evaluating = True
+        super().make_test_function(force)
+
+    def train_step(self, data: Nest) -> dict[str, Tensor]:
+        batch = Batch.unpack(data)
+        prediction, loss, logs = _step.take_step(self._parts(), self._state.phase, batch)
+        self._logs.update_state(logs, batch)
+        self._update_metrics(batch, prediction, loss, batch.rows)
+        return super().get_metrics_result()
+
+    def test_step(self, data: Nest) -> dict[str, Tensor]:
+        batch = Batch.unpack(data)
+        prediction = self(batch.main, training=False)
+        loss = batch.task_loss(self, prediction)
+        self._update_metrics(batch, prediction, loss, keras.ops.sum(batch.labelled))
+        return self.get_metrics_result()
+
+    def _update_metrics(self, batch: Batch, prediction: Tensor, loss: Tensor, rows: Tensor) -> None:
+        tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        tracker.update_state(loss, sample_weight=rows)
+        batch.update_metrics(self, prediction)
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        hidden = _step.LOG_KEYS if self._state.evaluating else ()
+        return {k: v for k, v in super().get_metrics_result().items() if k not in hidden}
+
+    def serving_model(self) -> keras.Model:
+        """Return the main path as a Functional model that shares this model's layers."""
+        if not self.built:
+            raise ValueError("The model is not built. Train it with `fit` first.")
+        if not self.percolated:
+            raise ValueError(
+                f"Percolation has not ended (the phase is {self.phase}), so the model still "
+                "depends on auxiliary input. Let `fit` finish its schedule first."
+            )
+        return self._network.main_path(self._state.specs["main"], self.name)
+
+    def build(self, input_shape: Nest) -> None:
+        shapes = {key: shape for key, shape in as_bundle(input_shape).items() if key != "has_label"}
+        self._build_from(
+            keras.tree.map_shape_structure(lambda s: keras.KerasTensor((None, *s[1:])), shapes)
+        )
+
+    def _build_from(self, specs: dict[str, Nest]) -> None:
+        known, network = self._state.specs, self._network
+        if "main" not in known:
+            known["main"] = network.declared_input(specs["main"])
+            self._state.features = network.build_main_path(known["main"], _offset(self.seed, 300))
+            self.built = True
+        if "aux" not in specs:
+            return
+        if "aux" in known:
+            _data.check_same_aux(known["aux"], specs["aux"])
+            return
+        network.branch(self._state.features, aux=self._gate(specs["aux"]))
+        self._teacher.make_room(network)
+        known["aux"] = specs["aux"]
+        if self.compiled and self.optimizer.built:
+            self.compile_from_config(self.get_compile_config())  # It does not know the branch.
+
+    def _parts(self) -> Parts:
+        return Parts(self, self._network, self._gate, self._teacher, self._schedule, self._settings)
+
+    def get_build_config(self) -> dict[str, Any]:
+        specs = self._state.specs
+        return {
+            "shapes": keras.tree.map_structure(lambda spec: spec.shape, specs),
+            "dtypes": keras.tree.map_structure(lambda spec: spec.dtype, specs),
+        }
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        config = keras.saving.deserialize_keras_object(config)
+        if dtypes := config["dtypes"]:
+            self._build_from(
+                keras.tree.map_structure_up_to(dtypes, keras.KerasTensor, config["shapes"], dtypes)
+            )
+
+    def get_config(self) -> dict[str, Any]:
+        network = self._network
+        percolative = None if self._state.default_percolative else network.percolative
+        networks = (network.main, network.head, network.branch.aux_network, percolative)
+        return {
+            **super().get_config(),
+            **keras.saving.serialize_keras_object(dict(zip(_NETWORKS, networks, strict=True))),
+            **dataclasses.asdict(self._settings),
+            "seed": self.seed,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "PercolativeModel":
+        networks = {name: config[name] for name in _NETWORKS}
+        return cls(**config | keras.saving.deserialize_keras_object(networks, custom_objects))
+
+
+@dataclasses.dataclass
+class _State:
+    """Python values that Keras should neither track nor save."""
+
+    default_percolative: bool
+    specs: dict[str, Nest] = dataclasses.field(default_factory=dict)
+    features: Tensor = None
+    train_functions: dict[int, Any] = dataclasses.field(default_factory=dict)
+    phase: int = 0
+    evaluating: bool = False
+
+
+def _offset(seed: int | None, offset: int) -> int | None:
+    return None if seed is None else seed + offset

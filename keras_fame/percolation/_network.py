@@ -1,0 +1,208 @@
+"""The network that is trained: `head(percolative(main(x) + branch(z)))`, and its frozen copy."""
+
+import math
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_fame._types import Nest, Shape, Tensor
+from keras_fame.layers import FaMeDense
+from keras_fame.percolation._batch import per_row
+from keras_fame.regularizers._noise import force_noise
+
+_NOISE = 0.5
+_AUX_UNITS = 64
+
+
+class Branch(keras.layers.Layer):
+    """Adds gated auxiliary input to the main features, and exactly nothing to a row without any."""
+
+    def __init__(self, aux_network: keras.Layer | None, seed: int | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.aux_network = aux_network
+        self.seed = seed
+        self.supports_masking = True
+
+    def build(self, features_shape: Shape, aux_shape: Nest = None) -> None:
+        self.hidden = None
+        if self.aux_network is None:
+            self.hidden = FaMeDense(
+                _AUX_UNITS,
+                "silu",
+                use_bias=False,
+                kernel_initializer=_initializer(self.seed, 1, scale=0.1),
+                noise_stddev=_NOISE,
+                seed=self.seed,
+            )
+        self.projection = keras.layers.Dense(
+            features_shape[-1], use_bias=False, kernel_initializer=_initializer(self.seed, 2)
+        )
+
+    def call(
+        self, features: Tensor, aux: Nest, shown: Tensor = None, training: bool | None = None
+    ) -> Tensor:
+        """`shown` is 0 for the rows whose main features are hidden, and 1 for the others."""
+        parts = aux if self.aux_network is None else self.aux_network(aux, training=training)
+        h = _side_by_side(keras.tree.flatten(parts), tuple(features.shape))
+        h = self.projection(h if self.hidden is None else self.hidden(h, training=training))
+        present = ops.any([ops.any(_flat(z) != 0, axis=1) for z in keras.tree.flatten(aux)], axis=0)
+        if shown is not None:
+            features = features * per_row(ops.cast(shown, features.dtype), features)
+        return features + ops.where(per_row(present, h), ops.cast(h, features.dtype), 0)
+
+
+class Network(keras.Model):
+    """The user's three networks with the auxiliary branch between them."""
+
+    def __init__(
+        self,
+        main: keras.Layer,
+        branch: Branch,
+        percolative: keras.Layer | None,
+        head: keras.Layer,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.main, self.branch, self.percolative, self.head = main, branch, percolative, head
+        self.autocast = False  # The user's layers choose their own precision.
+
+    def declared_input(self, x: Nest) -> Nest:
+        """Return the main network's own inputs if it has any, else `x` under readable names."""
+        declared = (
+            getattr(self.main, "inputs", None) if isinstance(self.main, keras.Model) else None
+        )
+        if declared:
+            x = declared[0] if isinstance(self.main, keras.Sequential) else self.main.input
+            x = x[0] if isinstance(x, list) and len(x) == 1 else x
+        specs = []
+        for path, spec in keras.tree.flatten_with_path(x):
+            keys = path if isinstance(x, dict) else ("main", *path)
+            # Keras numbers the inputs that it names itself, differently in every process.
+            is_named = declared and not spec.name.startswith(("input_layer", "keras_tensor"))
+            name = spec.name if is_named and not isinstance(x, dict) else "_".join(map(str, keys))
+            specs.append(keras.KerasTensor((None, *spec.shape[1:]), spec.dtype, name=name))
+        return keras.tree.pack_sequence_as(x, specs)
+
+    def main_path(self, specs: Nest, name: str) -> keras.Model:
+        """Return `head(percolative(main(x)))` as a Functional model."""
+        x = keras.tree.map_structure(
+            lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype, name=spec.name), specs
+        )
+        return keras.Model(x, self.head(self.percolative(self.main(x))), name=name)
+
+    def build_main_path(self, x: Nest, seed: int | None) -> Tensor:
+        """Build all but the branch on symbolic input, and return the main features."""
+        features = _single(self.main(x), "main_network")
+        if self.percolative is None:
+            width = features.shape[-1]
+            self.percolative = FaMeDense(
+                width,
+                "silu",
+                kernel_initializer=_initializer(seed, 3),
+                factors=max(64, width // 4),
+                noise_stddev=_NOISE,
+                seed=seed,
+                name="percolative",
+            )
+        _single(self.head(_single(self.percolative(features), "percolative_network")), "head")
+        self.built = True
+        return features
+
+    def call(
+        self,
+        x: Nest,
+        aux: Nest = None,
+        shown: Tensor = None,
+        frozen: Collection[str] = (),
+        training: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the paper's `f(x, z)` and the prediction.
+
+        The parts named in `frozen` keep their batch statistics, but FaMe noise stays on in them.
+        """
+
+        def run(name: str, *args: Any, **kwargs: Any) -> Tensor:
+            part = getattr(self, name)
+            if not (training and name in frozen):
+                return part(*args, training=training, **kwargs)
+            with force_noise(True):
+                return part(*args, training=False, **kwargs)
+
+        features = run("main", x)
+        if aux is not None:
+            features = run("branch", features, aux=aux, shown=shown)
+        features = run("percolative", features)
+        return features, run("head", features)
+
+    def from_main_features(self, features: Tensor, aux: Nest, shown: Tensor) -> Tensor:
+        """Return `f(x, z)` without noise, given the main network's output."""
+        fused = self.branch(features, aux=aux, shown=shown, training=False)
+        return self.percolative(fused, training=False)
+
+    def trained_weights(self, frozen: Collection[str]) -> list[keras.Variable]:
+        names = [name for name in ("main", "branch", "percolative", "head") if name not in frozen]
+        weights = {id(w): w for name in names for w in getattr(self, name).trainable_weights}
+        return list(weights.values())
+
+
+class Teacher(keras.layers.Layer):
+    """A frozen copy of a network's weights. Copying no layers, it serves any kind of layer."""
+
+    def make_room(self, network: Network) -> None:
+        self.copies = [
+            self.add_weight(w.shape, "zeros", w.dtype, trainable=False, autocast=False)
+            for w in network.weights
+        ]
+        self.built = True
+
+    def learn(self, network: Network) -> None:
+        for copy, weight in zip(self.copies, network.weights, strict=True):
+            copy.assign(weight)
+
+    def standing_in(self, network: Network) -> AbstractContextManager[Any]:
+        """Return a scope in which `network` computes with the copied weights."""
+        return keras.StatelessScope(
+            list(zip(network.weights, self.copies, strict=True)), collect_losses=True
+        )
+
+
+def without_effects() -> AbstractContextManager[Any]:
+    """Return a scope whose passes leave no trace in batch statistics, seeds or layer losses."""
+    return keras.StatelessScope(collect_losses=True)
+
+
+def _initializer(seed: int | None, offset: int, scale: float = 1.0) -> keras.Initializer:
+    return keras.initializers.VarianceScaling(scale, seed=None if seed is None else seed + offset)
+
+
+def _single(outputs: Nest, name: str) -> Tensor:
+    if not isinstance(outputs, keras.KerasTensor) or len(outputs.shape) < 2:
+        raise ValueError(
+            f"`{name}` must return one tensor with a batch axis and a feature axis. Concatenate "
+            f"several outputs into one. Received: {outputs}"
+        )
+    return outputs
+
+
+def _flat(x: Tensor) -> Tensor:
+    sizes = tuple(x.shape)[1:]
+    return ops.reshape(x, (ops.shape(x)[0], -1) if None in sizes else (-1, math.prod(sizes)))
+
+
+def _side_by_side(parts: list[Tensor], features_shape: Shape) -> Tensor:
+    """Join `parts` on their last axis, in a shape that broadcasts against the main features.
+
+    Parts with the features' own steps or pixels keep them. Otherwise each row becomes one vector,
+    averaged over any axis of varying length.
+    """
+    if all(tuple(part.shape)[1:-1] == features_shape[1:-1] for part in parts):
+        return ops.concatenate(parts, axis=-1)
+    rows = []
+    for part in parts:
+        varying = [axis for axis, size in enumerate(part.shape) if axis and size is None]
+        rows.append(_flat(ops.mean(part, axis=varying) if varying else part))
+    joined = ops.concatenate(rows, axis=-1)
+    return ops.reshape(joined, (-1, *[1] * (len(features_shape) - 2), joined.shape[-1]))

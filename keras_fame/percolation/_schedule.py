@@ -1,0 +1,80 @@
+"""Where training stands. It is held in variables, so checkpoints and compiled steps see it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fame._types import Tensor
+
+PHASES = ("pretraining", "selection", "percolation", "fine_tuning")
+PRETRAINING, SELECTION, PERCOLATION, FINE_TUNING = range(4)
+
+
+def divide_epochs(epochs: int, fractions: Sequence[float]) -> np.ndarray:
+    """Return each phase's number of epochs: at least one, unless its fraction is zero."""
+    wanted = epochs * np.array(fractions) / sum(fractions)
+    lengths = np.where(wanted > 0, np.maximum(np.floor(wanted), 1), 0).astype(int)
+    if epochs < np.count_nonzero(wanted):
+        raise ValueError(
+            f"The first `fit` divides its epochs among {np.count_nonzero(wanted)} phases, so it "
+            "needs at least that many. Raise `epochs`, and shorten each with `steps_per_epoch` if "
+            f"you must. Received: epochs={epochs}"
+        )
+    while lengths.sum() < epochs:
+        lengths[np.argmax(wanted - lengths)] += 1
+    while lengths.sum() > epochs:
+        lengths[np.argmax(lengths)] -= 1
+    return lengths
+
+
+class Schedule(keras.layers.Layer):
+    """The planned phases and the position in them.
+
+    Attributes:
+        lengths: The epochs of each phase; all zero before the first `fit`.
+        epoch: Finished epochs, over all calls of `fit`.
+        step: Finished steps of this epoch.
+        steps_per_epoch: The length of an epoch.
+        labelled_rows: How many rows of the first `fit` had a label.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+
+        def counter(name: str, shape: tuple[int, ...] = ()) -> keras.Variable:
+            return self.add_weight(shape, "zeros", "int64", trainable=False, name=name)
+
+        self.lengths = counter("lengths", (len(PHASES),))
+        self.epoch = counter("epoch")
+        self.step = counter("step")
+        self.steps_per_epoch = counter("steps_per_epoch")
+        self.labelled_rows = counter("labelled_rows")
+        self.built = True
+
+    def is_planned(self) -> bool:
+        return bool(self.lengths.numpy().any())
+
+    def phase(self) -> int:
+        if not self.is_planned():
+            return PRETRAINING
+        return int((self.lengths.numpy().cumsum()[:FINE_TUNING] <= self.epoch.numpy()).sum())
+
+    def epochs_before(self, phase: int) -> int:
+        """Return how many more epochs pass before `phase` starts; negative once it has."""
+        return int(self.lengths.numpy()[:phase].sum() - self.epoch.numpy())
+
+    def steps(self, phase: int) -> Tensor:
+        return ops.cast(self.lengths[phase] * self.steps_per_epoch, "float32")
+
+    def progress(self, phase: int) -> Tensor:
+        """Return the share of the current phase that is done once this step is."""
+        epochs = self.epoch - ops.sum(self.lengths[:phase])
+        done = epochs * self.steps_per_epoch + self.step + 1
+        return ops.minimum(ops.cast(done, "float32") / self.steps(phase), 1)
+
+    def finish_epoch(self) -> None:
+        self.epoch.assign_add(1)
+        self.step.assign(0)

@@ -1,0 +1,82 @@
+"""The training step that every phase shares, and what it logs."""
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from keras_fame._types import Nest, Tensor
+from keras_fame.percolation._batch import Batch, replicas
+from keras_fame.percolation._neighbours import move_towards_error
+from keras_fame.percolation._network import without_effects
+from keras_fame.percolation._phases import PHASE_TYPES, Parts
+
+LOG_KEYS = (
+    "phase",
+    "drop_probability",
+    "open_gates",
+    "task_loss",
+    "correlation_loss",
+    "feature_loss",
+    "distillation_loss",
+)
+
+
+def take_step(parts: Parts, index: int, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """Train one step of the phase with this index. Return prediction, loss and logs."""
+    phase, optimizer = PHASE_TYPES[index](parts, batch), parts.model.optimizer
+
+    def adversarial_loss(x: Nest) -> Tensor:
+        with without_effects():
+            return optimizer.scale_loss(phase.losses(x)[1])
+
+    x = move_towards_error(
+        adversarial_loss, batch.main, parts.settings.adversarial_step * phase.step_factor
+    )
+    # A zero gradient would not freeze a weight, since momentum and weight decay still move it.
+    weights = parts.network.trained_weights(phase.frozen)
+    with tf.GradientTape() as tape:
+        prediction, loss, terms = phase.losses(x)
+        penalties = phase.penalties(prediction)
+        loss += sum(penalties.values())
+        scaled_loss = optimizer.scale_loss(loss / replicas())
+    gradients = tape.gradient(scaled_loss, weights)
+    phase.move_gates()
+    _apply(parts, gradients, weights)
+    parts.schedule.step.assign_add(1)
+
+    logs = {
+        "phase": index,
+        "drop_probability": phase.drop_probability,
+        "open_gates": ops.sum(ops.cast(parts.gate.probabilities > 0.5, "float32")),
+    }
+    return prediction, loss, {**logs, **terms, **penalties}
+
+
+def _apply(parts: Parts, gradients: list[Tensor], weights: list[keras.Variable]) -> None:
+    factor = parts.settings.main_learning_rate_factor
+    main = {id(w) for w in parts.network.main.trainable_weights} if factor != 1 else set()
+    # Scaling the gradient would not slow Adam, so the update itself is scaled.
+    before = [(w, tf.identity(w.value)) for w in weights if id(w) in main]
+    parts.model.optimizer.apply(gradients, weights)
+    for weight, old in before:
+        weight.assign(old + factor * (weight - old))
+
+
+class TrainingLogs(keras.metrics.Metric):
+    """Running means of everything in `LOG_KEYS`. A term that a phase lacks counts as zero."""
+
+    def __init__(self) -> None:
+        super().__init__(name="percolation", dtype="float32")
+        self.totals = self.add_variable((len(LOG_KEYS),), "zeros", name="totals")
+        self.counts = self.add_variable((len(LOG_KEYS),), "zeros", name="counts")
+
+    def update_state(self, logs: dict[str, Tensor], batch: Batch) -> None:
+        labels = ops.sum(batch.labelled)
+        counts = ops.stack([labels if key == "task_loss" else 1.0 for key in LOG_KEYS])
+        values = ops.stack([ops.cast(logs.get(key, 0.0), "float32") for key in LOG_KEYS])
+        self.totals.assign_add(values * counts)
+        self.counts.assign_add(counts)
+
+    def result(self) -> dict[str, Tensor]:
+        means = ops.unstack(ops.divide_no_nan(self.totals, self.counts))
+        return dict(zip(LOG_KEYS, means, strict=True))
