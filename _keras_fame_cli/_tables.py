@@ -1,6 +1,7 @@
 """What `train` and `predict` share: how a table is named on the command line, and read."""
 
 import argparse
+import codecs
 import contextlib
 import csv
 import sys
@@ -82,4 +83,4 @@ def _encoding(text: str) -> str:
         "a".encode(text)
     except LookupError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a known text encoding") from None
-    return text
+    return "utf-8-sig" if codecs.lookup(text).name == "utf-8" else text

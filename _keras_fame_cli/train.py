@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,16 +54,19 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read(args: argparse.Namespace) -> "TrainingTable":
+    from keras_fame.tabular._cells import kind_of
     from keras_fame.tabular._roles import Roles, assign_roles
 
     roles = Roles(args.target, args.aux, args.drop, args.categorical, args.group, args.time)
     cells, notation = read_table(args, roles.names())
     table = assign_roles(cells, roles, notation, args.task)
+    kinds = Counter(kind_of(values) for _, values in table.main.items())
     task = f"classification, {table.target.nunique()} classes" if table.classify else "regression"
     print(
-        f"Read {len(table.main):,} rows, {table.target.count():,} with a target; "
-        f"{table.main.shape[1]} main and {0 if table.aux is None else table.aux.shape[1]} "
-        f"auxiliary columns. Task: {task}{'' if args.task else ' (--task overrides)'}.",
+        f"Read {len(table.main):,} rows, {table.target.count():,} with a target. Main columns: "
+        f"{', '.join(f'{count} {kind}' for kind, count in kinds.most_common())}. "
+        f"Auxiliary columns: {0 if table.aux is None else table.aux.shape[1]}. "
+        f"Task: {task}{'' if args.task else ' (--task overrides)'}.",
         file=sys.stderr,
     )
     return table

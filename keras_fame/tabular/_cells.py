@@ -136,7 +136,8 @@ def _distinct(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, pd.Seri
     positions, first = np.unique(codes, return_index=True)
     rows = cells.index.to_flat_index() if cells.index.is_unique else pd.RangeIndex(len(cells))
     texts = pd.Series(pd.array(distinct, "str"), rows[first[positions >= 0]], name=cells.name)
-    texts = texts.str.strip().str.normalize("NFC")
+    # Databases pad text with NUL, which NumPy and TensorFlow would drop from a label.
+    texts = texts.str.replace("\0", "").str.strip().str.normalize("NFC")
     return codes, texts.mask(texts.isin(["", *notation.missing]))
 
 

@@ -29,7 +29,7 @@ _CHUNK_CELLS = 500_000
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".json", ".gz", ".zip"}
 _FILLED_LINE = re.compile(rb"\w[^\r\n]*")
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?")
 
 _Row: TypeAlias = tuple[int, Sequence[Any]]
 """The number that an editor shows beside a row, and its cells."""
@@ -105,12 +105,12 @@ def _read_text(
     encoding = encoding or _encoding(data)
 
     def lines() -> Iterator[str]:
-        text = io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
-        return (line.removeprefix("\ufeff").replace("\0", "") for line in text)
+        return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
 
     try:
         if sep is None:
             sample = "".join(itertools.islice(lines(), 2 * _HEADER_WITHIN))[:50_000]
+            sample = sample.replace("\0", "")  # The detector refuses what cells are padded with.
             dialect = clevercsv.Detector().detect(sample, list(",;\t|")) if sample else None
             sep = (dialect and dialect.delimiter) or ","
         reader = csv.reader(lines(), delimiter=sep, skipinitialspace=True, strict=True)
@@ -123,6 +123,8 @@ def _read_text(
             f"Cannot split row {reader.line_num} at {sep!r} ({error}). "
             "Look for an unclosed quotation mark there or above, or pass --sep."
         ) from error
+    if frame.shape[1] == 1 and not _matches(list(frame.columns), names):
+        raise ValueError(f"The table has one column, {quoted(*frame.columns)}. Pass its --sep.")
     frame.attrs["sep"] = sep
     return frame
 
@@ -166,7 +168,7 @@ def _frame(rows: Iterator[_Row], names: Sequence[str], lines: int, from_text: bo
         numbers = [number for number, _ in chunk]
         chunks.append(pd.DataFrame([fitted(*row) for row in chunk], numbers, dtype=dtype))
     frame = pd.concat(chunks).set_axis([*header, *[""] * width][:width], axis="columns")
-    return _without_total(frame)
+    return _without_summary(frame)
 
 
 def _header_position(top: Sequence[_Row], names: Sequence[str]) -> int:
@@ -185,14 +187,14 @@ def _header_position(top: Sequence[_Row], names: Sequence[str]) -> int:
     return max(range(len(top)), key=rank)
 
 
-def _without_total(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop a last row that starts with a word like "Total" that no other row has there."""
-    if len(frame) < 3:
-        return frame
-    position, cell = next(item for item in enumerate(frame.iloc[-1]) if not _blank(item[1]))
-    if _TOTAL.fullmatch(name_key(cell)) and (frame.iloc[:, position] == cell).sum() == 1:
+def _without_summary(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop last rows that start with a word like "Total" that no other row has there."""
+    while len(frame) > 2:
+        position, cell = next(item for item in enumerate(frame.iloc[-1]) if not _blank(item[1]))
+        if not _SUMMARY.fullmatch(name_key(cell)) or (frame.iloc[:, position] == cell).sum() > 1:
+            break
         warn(f"Leaving out row {frame.index[-1]}, which starts with {quoted(cell)}.")
-        return frame.iloc[:-1]
+        frame = frame.iloc[:-1]
     return frame
 
 

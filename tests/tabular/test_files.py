@@ -113,6 +113,7 @@ def test_another_way_of_saving_gives_the_same_values(read, name):
     [
         (text().encode("cp1252"), "Windows-1252. Pass --encoding"),
         (text() + "Total,1253.75,,,25,15.75\n", "Leaving out row 6, which starts with 'Total'"),
+        (text() + "Sum,1253.75,,,25,15.75\nAverage:,418,,,8,5\n", "Leaving out row [67]"),
         ("".join(f"{i or ''},{line}" for i, line in enumerate(io.StringIO(text()))), "no name"),
     ],
 )
@@ -166,8 +167,9 @@ def test_flags_name_a_rare_separator_and_encoding(read):
     content = "пункт~yield\nЮжный~1.5\n".encode("cp1251")
 
     assert read(content, "--sep=~", "--encoding=cp1251").main["пункт"].tolist() == ["Южный"]
-    with pytest.raises(ValueError, match=r"is not utf-8 text\. Pass its --encoding"):
-        read(content, "--encoding=utf-8")
+    with pytest.raises(ValueError, match=r"is not ascii text\. Pass its --encoding"):
+        read(content, "--encoding=ascii")
+    assert_clean(read(SAME["byte-order mark"], "--aux=lab", "--encoding=UTF8"))
 
 
 def test_a_numeric_code_for_missing_matches_by_value_and_unlabels_a_row(read):
@@ -183,6 +185,7 @@ def test_a_numeric_code_for_missing_matches_by_value_and_unlabels_a_row(read):
         ("", [], "file is empty"),
         (bytes(range(256)), [], "not text"),
         ("x,yield\n", [], "header but no rows"),
+        ("x yield\n1 2\n", [], "one column, 'x yield'. Pass its --sep"),
         (text().replace("yield", "yeild"), [], "no column 'yield'. Did you mean 'yeild'"),
         (text(), ["--aux=labs"], "no column 'labs'. Did you mean 'lab'"),
         (text().replace("flow", "site"), [], "Columns 1 and 2 are both named 'site'"),
