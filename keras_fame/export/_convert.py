@@ -1,9 +1,11 @@
 """Running the TFLite converter, with builtin operators only."""
 
+import contextlib
+import logging
 import re
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +25,11 @@ def convert(
     calibration: list[Rows] | None = None,
 ) -> bytes:
     """Convert the whole of `serving`, or one stage of it."""
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"Statistics for quantized|\s*Warning: tf\.lite\.Interp")
+    with tempfile.TemporaryDirectory() as folder, _without_false_alarms():
+        # A stage is cut from a larger graph, to which gradients such as SiLU's still refer.
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         # The converter's route from concrete functions loses the values of Keras variables.
-        write_archive(Path(folder), {SIGNATURE: (function, specs)}, serving.parts)
+        write_archive(Path(folder), {SIGNATURE: (function, specs)}, serving.parts, options)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         if quantization:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -69,6 +72,23 @@ def quantize(
     return _flatbuffer.join(contents, body, outputs)
 
 
+@contextlib.contextmanager
+def _without_false_alarms() -> Iterator[None]:
+    """Hide the converter's warnings about its own internals."""
+
+    def is_relevant(record: logging.LogRecord) -> bool:
+        return "unsaved custom gradients" not in record.getMessage()
+
+    logger = logging.getLogger("absl")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Statistics for quantized|\s*Warning: tf\.lite\.Interp")
+        logger.addFilter(is_relevant)
+        try:
+            yield
+        finally:
+            logger.removeFilter(is_relevant)
+
+
 def _explanation(message: str, serving: Serving) -> str:
     """Name the layer that the converter's first complaint comes from."""
     layers = {layer.name: layer for part in serving.parts for layer in descendants(part)}
@@ -79,7 +99,11 @@ def _explanation(message: str, serving: Serving) -> str:
         culprit = layers.get(part, layers.get(re.sub(r"_\d+$", "", part), culprit))
     operator = re.search(r"'tf\.(\w+)' op", message)
     if not operator:
-        return f"{describe(culprit)} cannot be converted to TFLite: {message.strip()[:300]}"
+        cause = re.sub(r"<unknown>.*?loc\(.*?\): ", "", message).strip().partition("\n")[0]
+        return (
+            f"{describe(culprit)} cannot be converted to TFLite. Replace it, or export a "
+            f"SavedModel. The failure was: {cause[:300]}"
+        )
     is_loop = operator[1].startswith("TensorList")
     remedy = "Fix `batch_size` and the sequence length" if is_loop else "Replace that operator"
     return (

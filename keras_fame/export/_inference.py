@@ -1,8 +1,9 @@
 """Collapsing for export, which also drops what only training uses and widens half precision."""
 
 import keras
+from keras import ops
 
-from keras_fame._types import Nest
+from keras_fame._types import Nest, Tensor
 from keras_fame.transforms._collapse import Collapse
 from keras_fame.transforms._layers import descendants, is_ours
 from keras_fame.transforms._trace import is_symbolic
@@ -36,6 +37,17 @@ class ForInference(Collapse):
         if hasattr(layer, "get_vocabulary") or not _is_stock(layer):
             return super().replace(layer, x) or self._foreign(layer)
         return super().replace(layer, x)
+
+    def _time_distributed(self, wrapper: keras.layers.TimeDistributed, x: Tensor) -> Chain:
+        """Run all steps as one batch, where Keras would repeat the operators for each."""
+        wrappers, steps = super()._time_distributed(wrapper, x), x.shape[1]
+        if not wrappers or None in x.shape[1:]:
+            return wrappers
+        fold = keras.layers.Lambda(lambda x: ops.reshape(x, (-1, *x.shape[2:])), autocast=False)
+        unfold = keras.layers.Lambda(
+            lambda y: ops.reshape(y, (-1, steps, *y.shape[1:])), name=wrapper.name, autocast=False
+        )
+        return [fold, *(new.layer for new in wrappers), unfold]
 
     def _foreign(self, layer: keras.Layer) -> Chain | None:
         """Share a layer that may not survive copying, unless its precision has to change."""

@@ -1,6 +1,10 @@
 """Versioned SavedModels for TF Serving."""
 
 import os
+import re
+import shutil
+import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -79,8 +83,9 @@ def to_saved_model(
         pixels, requests[_images.SIGNATURE] = _images.examples(serving)
     records = _warmup_records(requests) if warmup else []
 
-    with staging_folder(base) as staging:
-        draft = staging / "draft"
+    # TensorFlow cannot load from every path, so the draft is verified in a temporary folder.
+    with staging_folder(base) as staging, tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "draft")
         write_archive(draft, endpoints, serving.parts)
         loaded = tf.saved_model.load(str(draft))
 
@@ -105,8 +110,16 @@ def to_saved_model(
             for name, (_, specs) in endpoints.items()
         }
         manifest["error"] = error
+        draft = shutil.copytree(draft, staging / "draft")
         write_manifest(draft / "manifest.json", manifest)
-        return ExportResult(_publish(draft, base), error, None, manifest)
+        version = _publish(draft, base)
+    if re.search(r"\[.+\]", str(base)):
+        warnings.warn(
+            "TensorFlow reads square brackets in a path as a pattern. Move or mount the SavedModel "
+            "under a path without them before you load it.",
+            stacklevel=2,
+        )
+    return ExportResult(version, error, None, manifest)
 
 
 def _with_labels(outputs: Named, class_names: Mapping[str, list[str]]) -> Named:

@@ -84,6 +84,13 @@ class Serving:
                 f"{describe(model)} fails on the rows that would verify its export. Pass inputs "
                 f"that it accepts as `{argument}`. The failure was: {error}"
             ) from error
+        for name, values in self.expected.items():
+            if values.dtype.kind == "f" and not np.isfinite(values).any():
+                raise ValueError(
+                    f"Output '{name}' of {describe(model)} is NaN or infinite on every row, so no "
+                    f"export can be verified. Check the weights, and pass real inputs as "
+                    f"`{argument}`."
+                )
         self.class_names = _checked_classes(class_names, self.expected)
 
     def __call__(self, inputs: Named) -> Named:
@@ -105,6 +112,11 @@ class Serving:
         advice = "If the rows it was checked on are far from real inputs, pass `sample`."
         if self.error(again) > _TOLERANCE:
             advice = "The model is random at inference. Remove any call with `training=True`."
+        elif any(x.dtype.kind == "f" and np.isnan(x).any() for x in self.rows.values()):
+            advice = (
+                "The rows it was checked on hold NaN, which each runtime treats differently. Leave "
+                "those rows out, or replace missing values inside the model."
+            )
         raise ValueError(
             f"The {kind} differs from {describe(self.trained)} by {error:.2g} of the output's "
             f"scale, so it was discarded. {advice}"
@@ -116,7 +128,10 @@ class Serving:
 
 
 def write_archive(
-    path: Path, endpoints: Mapping[str, Endpoint], models: Sequence[keras.Model] = ()
+    path: Path,
+    endpoints: Mapping[str, Endpoint],
+    models: Sequence[keras.Model],
+    options: tf.saved_model.SaveOptions | None = None,
 ) -> None:
     """Write a SavedModel with these signatures, and the variables and tables of these models."""
     archive = keras.export.ExportArchive()
@@ -124,7 +139,7 @@ def write_archive(
         archive.track(model)
     for name, (function, specs) in endpoints.items():
         archive.add_endpoint(name, _positional(function, list(specs)), list(specs.values()))
-    archive.write_out(str(path), verbose=False)
+    archive.write_out(str(path), options, verbose=False)
 
 
 def in_batches(function: Callable[[Rows], Named], rows: Rows, size: int | None = None) -> Rows:

@@ -33,6 +33,8 @@ def trace(
         return ops.cast(x, dtype) if dtype and is_other_float else x
 
     args, kwargs = keras.tree.map_structure(autocast, (args, kwargs))
+    # A loss is no part of the prediction, and Keras refuses a symbolic one.
+    vars(block)["add_loss"] = lambda loss: None
     try:
         if isinstance(block, keras.Sequential):
             outputs = args[0]
@@ -49,9 +51,22 @@ def trace(
         raise ValueError(
             f"{describe(block)} cannot be rebuilt from stock layers, because its `call` fails on "
             "symbolic inputs. Write it with layers and `keras.ops`, with no Python branch on a "
-            "tensor's value and no use of the batch size, or move that code into a layer of its "
-            f"own that holds no FaMe layer. The failure was: {type(error).__name__}: {error}"
+            "tensor's value and no arithmetic on the batch size, or move that code into a layer of "
+            f"its own that holds no FaMe layer. The failure was: {type(error).__name__}: {error}"
         ) from error
+    finally:
+        del vars(block)["add_loss"]
+
+
+def replay(operation: keras.Operation, args: Nest, kwargs: dict[str, Any]) -> Nest:
+    """Apply a copy of an operation. A batch size that was traced as `None` becomes the real one."""
+    config = operation.get_config()
+    shape = config.get("newshape")
+    if isinstance(shape, tuple | list) and shape and shape[0] is None:
+        row = [-1 if size is None else size for size in shape[1:]]
+        if row.count(-1) < 2:
+            return keras.layers.Reshape(row, autocast=False)(args[0])
+    return type(operation).from_config(config)(*args, **kwargs)
 
 
 def model_inputs(args: Nest, kwargs: dict[str, Any]) -> Nest:

@@ -152,7 +152,7 @@ class Walk:
         """Replay one node of a Functional model."""
         args, kwargs = keras.tree.map_structure(self._frozen, (args, kwargs))
         if not isinstance(operation, keras.Layer):
-            return type(operation).from_config(operation.get_config())(*args, **kwargs)
+            return _trace.replay(operation, args, kwargs)
         if self._needs_tracing(operation):
             return self._call_block(operation, args, kwargs)
         x = args[0] if args else next(iter(kwargs.values()))

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import signal
 import subprocess
@@ -207,6 +208,13 @@ def test_an_export_that_predicts_something_else_is_discarded(classifier, tmp_pat
     assert not names_in(tmp_path)
 
 
+def test_a_path_that_tensorflow_reads_as_a_pattern_gets_a_model_to_move(classifier, rows, tmp_path):
+    with pytest.warns(UserWarning, match="square brackets"):
+        result = to_saved_model(classifier, tmp_path / "runs [é]")
+    moved = dataclasses.replace(result, path=result.path.rename(tmp_path / "moved"))
+    np.testing.assert_allclose(serve(moved, Readings=rows)["scores"], classifier(rows), atol=1e-6)
+
+
 def unbuilt():
     return keras.Sequential([FaMeDense(2)])
 
@@ -219,6 +227,11 @@ def unfinished():
 
 def diverged():
     layer = FaMeDense(2, bias_initializer=keras.initializers.Constant(np.nan))
+    return keras.Sequential([keras.Input((3,)), layer])
+
+
+def overflowing():
+    layer = FaMeDense(2, bias_initializer=keras.initializers.Constant(np.inf))
     return keras.Sequential([keras.Input((3,)), layer])
 
 
@@ -238,6 +251,7 @@ def keyword_input():
         (unbuilt, "is not built"),
         (unfinished, "Percolation has not ended"),
         (diverged, "NaN weights"),
+        (overflowing, "infinite on every row"),
         (random_at_inference, "random at inference"),
         (keyword_input, "input named 'class'"),
     ],

@@ -51,15 +51,16 @@ def plant():
     x = normal(200, 2) * np.float32([300, 0.3]) + np.float32([101_325, 7])
     scaling = layers.Normalization()
     scaling.adapt(x)
-    network = keras.Sequential([scaling, FaMeDense(600, "relu"), FaMeDense(2)])
+    network = keras.Sequential([scaling, FaMeDense(600, "silu"), FaMeDense(2)])
     in_units = layers.Rescaling([300.0, 0.3], [101_325.0, 7.0])
     return keras.Sequential([keras.Input((2,)), network, in_units]), x
 
 
 @pytest.mark.parametrize("quantization", QUANTIZATIONS)
-def test_quantization_keeps_columns_of_very_different_scales(plant, quantization, tmp_path):
+def test_quantization_keeps_columns_of_very_different_scales(plant, quantization, tmp_path, caplog):
     model, x = plant
     result = to_tflite(model, tmp_path / "m.tflite", quantization, x)
+    assert not caplog.messages
     actual, expected = run(result, inputs=x)["outputs"], model(x).numpy()
     for column in (0, 1):
         assert 0 < share_of_spread(actual[:, column], expected[:, column]) < 0.03
@@ -137,7 +138,8 @@ def test_rows_are_drawn_from_the_whole_of_a_long_array():
         (lambda: FaMeConv2D(4, 2, activation="relu"), (4, 4, 2), "CONV_2D", "int8"),
         (lambda: FaMeConv2D(4, 2, groups=2), (4, 4, 4), "CONV_2D", None),
         (lambda: FaMeConv3D(4, 2), (3, 3, 3, 2), "CONV_3D", None),
-        (lambda: FaMeDense(4), (3, 2), "FULLY_CONNECTED", "int8"),
+        (lambda: FaMeDense(4, "silu"), (3, 2), "FULLY_CONNECTED", "int8"),
+        (lambda: layers.TimeDistributed(FaMeConv2D(4, 2)), (3, 3, 3, 2), "CONV_2D", "int8"),
     ],
 )
 def test_each_kind_of_layer_is_one_builtin_operator(layer, shape, operator, quantization, tmp_path):

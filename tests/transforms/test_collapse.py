@@ -124,6 +124,22 @@ def masked_blocks():
     return keras.Sequential(stack), np.array([[3, 4, 0, 0], [1, 2, 3, 0]], "int32")
 
 
+class Heads(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.split, self.merge = FaMeDense(6), FaMeDense(2)
+
+    def call(self, x):
+        batch, steps, _ = ops.shape(x)
+        heads = ops.softmax(ops.reshape(self.split(x), (batch, -1, 2, 3)))
+        self.add_loss(ops.mean(heads))
+        return self.merge(ops.reshape(heads, (batch, steps, 6)))
+
+
+def reshaped_by_batch_size_with_a_loss():
+    return keras.Sequential([keras.Input((None, 4)), Heads()]), normal(3, 5, 4)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -133,6 +149,7 @@ def masked_blocks():
         adapted_normalization,
         subclassed,
         masked_blocks,
+        reshaped_by_batch_size_with_a_loss,
         whitened_images,
         wrapped_for_training,
         wrapper_inside_a_model,
@@ -163,6 +180,13 @@ def test_a_sequential_model_keeps_its_type_and_names_and_loses_its_noise():
     assert [type(plain.layers[i]) for i in (0, -1)] == [layers.Conv2D, layers.Dense]
     assert not plain.compiled
     assert model.get_config() == config
+
+
+def test_a_traced_block_still_adds_its_loss_afterwards():
+    model, x = reshaped_by_batch_size_with_a_loss()
+    collapse(model)
+    model(x)
+    np.testing.assert_allclose(model.losses, [1 / 3], rtol=1e-5)
 
 
 def test_a_shared_layer_stays_shared():
