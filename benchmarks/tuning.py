@@ -1,6 +1,6 @@
 """Tuned FaMe against equally tuned dropout, with few labels.
 
-    KERAS_BACKEND=jax python -m benchmarks.tuning --data DATA
+    KERAS_BACKEND=jax python -m benchmarks.tuning --data-dir DATA
 
 DATA holds the folders mnist/ and fashion-mnist/, each with the four original files. Each seed
 draws its own labelled rows and its own settings; every method then tries those settings on those
@@ -29,6 +29,8 @@ class Method(NamedTuple):
     """How many of the three layers are FaMe layers. With none, dropout follows the hidden ones."""
     bernoulli: bool = False
     adversarial: bool = False
+    hidden_noise: bool = True
+    decay: bool = True
 
 
 METHODS = {
@@ -40,6 +42,8 @@ METHODS = {
     "GaussianDropout, adversarial": Method(0, adversarial=True),
     "FaMe, output layer too": Method(3),
     "FaMe, Bernoulli noise": Method(2, bernoulli=True),
+    "FaMe, constant learning rate": Method(2, decay=False),
+    "Input noise alone": Method(0, hidden_noise=False),
 }
 TASKS = {
     "MNIST, 1,000": ("mnist", 1000),
@@ -84,7 +88,7 @@ class Benchmark:
         self.options = options
         self.results = Results(options.results)
         parts = [
-            read_mnist(options.data / f, split) for f in FOLDERS for split in ("train", "t10k")
+            read_mnist(options.data_dir / f, split) for f in FOLDERS for split in ("train", "t10k")
         ]
         self.x, self.y = (
             jnp.asarray(np.concatenate(arrays)) for arrays in zip(*parts, strict=True)
@@ -107,8 +111,9 @@ class Benchmark:
     def train(self, method: Method, runs: list[Run]) -> np.ndarray:
         """Return the error and log loss of each run after each epoch."""
         table = pd.DataFrame([{**run["settings"], "seed": run["seed"]} for run in runs])
-        settings = dict(table.assign(bernoulli=method.bernoulli).items())
-        settings = {name: jnp.asarray(column.to_numpy()) for name, column in settings.items()}
+        table = table.assign(bernoulli=method.bernoulli, decay=method.decay)
+        table["noise_stddev"] *= method.hidden_noise
+        settings = {name: jnp.asarray(column.to_numpy()) for name, column in table.items()}
         weights = functools.partial(initial_weights, self.options.units, method.factorized)
         state = batched.start([weights(run.factors, run.seed) for run in table.itertuples()])
         rows = [self.rows(run["task"], run["seed"], run["split"]) for run in runs]
@@ -160,7 +165,7 @@ class Benchmark:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--results", type=Path, default=Path("results/tuning.jsonl"))
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--seeds", type=int, default=5)

@@ -106,7 +106,7 @@ def train(
     total_steps: int,
     adversarial: bool,
 ) -> tuple:
-    """Take one step of Adam, with cosine decay, for each batch of row numbers.
+    """Take one step of Adam, with or without cosine decay, for each batch of row numbers.
 
     All runs scale the same standard normal draws, which would otherwise cost more than the step.
     """
@@ -124,7 +124,8 @@ def train(
             inputs = _move_uphill(inputs, gradient, settings["adversarial_step"])
         gradients = jax.grad(loss)(network, inputs)
 
-        rate = settings["learning_rate"] * (1 + jnp.cos(jnp.pi * count / total_steps)) / 2
+        cosine = (1 + jnp.cos(jnp.pi * count / total_steps)) / 2
+        rate = settings["learning_rate"] * jnp.where(settings["decay"], cosine, 1)
         count += 1
         rate *= jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
         mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradients)

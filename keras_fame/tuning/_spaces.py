@@ -20,7 +20,7 @@ def _default(function: Callable[..., Any], name: str) -> Any:
 
 
 def _choice(hp: HyperParameters, name: str, default: float, others: Iterable[float]) -> float:
-    values = sorted({float(default), *(float(f"{value:.2g}") for value in others)})
+    values = sorted({float(default), *(float(f"{value:.3g}") for value in others)})
     return hp.Choice(name, values, default=float(default))
 
 
@@ -48,25 +48,25 @@ def input_noise(hp: HyperParameters) -> tuple[float, float]:
     )
 
 
-def adversarial_step(hp: HyperParameters, default: float = 0) -> float:
-    return _choice(hp, "adversarial_step", default, [0, 0.02, 0.05, 0.1])
+def adversarial_step(hp: HyperParameters) -> float:
+    return _choice(hp, "adversarial_step", 0, [0.02, 0.05, 0.1])
 
 
 def percolation(hp: HyperParameters, model_class: type) -> dict[str, Any]:
     """Return arguments for `PercolativeModel`."""
 
-    def around_default(name: str) -> float:
+    def around_default(name: str, *multiples: float) -> float:
         default = _default(model_class, name)
-        return _choice(hp, name, default, [default / 3, default * 3])
+        return _choice(hp, name, default, [default * multiple for multiple in multiples])
 
     rules = ["natural_gradient", "simple_gradient", "none"]
     rule = hp.Choice("selection", rules, default=_default(model_class, "selection"))
     return {
         "selection": None if rule == "none" else rule,
-        "gate_cost": around_default("gate_cost"),
-        "correlation_weight": around_default("correlation_weight"),
-        "distillation_weight": around_default("distillation_weight"),
-        "adversarial_step": adversarial_step(hp, _default(model_class, "adversarial_step")),
+        "gate_cost": around_default("gate_cost", 1 / 3, 3),
+        "correlation_weight": around_default("correlation_weight", 1 / 3, 3),
+        "distillation_weight": around_default("distillation_weight", 1 / 3, 3),
+        "adversarial_step": around_default("adversarial_step", 0, 2),
         "phase_fractions": tuple(
             _choice(hp, f"{phase}_fraction", share, [share / 2, share * 2])
             for phase, share in zip(_PHASES, _default(model_class, "phase_fractions"), strict=True)

@@ -22,6 +22,7 @@ def network(before=(), after=()):
 def test_without_noise_it_follows_fit_step_for_step():
     model = keras_fame.factorize(network(), noise_stddev=0, factors=0.5, max_norm=0.7)
     settings = QUIET | {"learning_rate": 0.05, "max_norm": 0.7, "adversarial_step": 0.2}
+    settings["decay"] = True
     state = batched.train(
         batched.start([batched.read_weights(model, 8)]),
         {name: np.array([value]) for name, value in settings.items()},
@@ -53,9 +54,9 @@ def test_its_noise_spreads_the_outputs_as_the_layers_do(kind):
         model = keras_fame.factorize(model, noise_stddev=2.0, factors=1.0)
     settings = {"noise_stddev": 2.0, "input_noise": 0.7, "additive_input_noise": 0.4}
     settings["bernoulli"] = kind == "dropout"
-    x = np.repeat(X[:1], 40_000, axis=0)
+    x = np.repeat(X[:1], 400_000, axis=0)
 
     ours = batched.logits(batched.read_weights(model, 8), x, settings, jax.random.key(0))
 
     quantiles = [np.quantile(y, [0.1, 0.5, 0.9], axis=0) for y in (ours, model(x, training=True))]
-    np.testing.assert_allclose(*quantiles, atol=0.04 * np.std(ours))
+    np.testing.assert_allclose(*quantiles, atol=0.025 * np.std(ours))

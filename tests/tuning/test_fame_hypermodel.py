@@ -34,7 +34,7 @@ def hypermodel(build=network, **kwargs):
 
 
 class Spoil(keras.callbacks.Callback):
-    """Multiplies the weights by `factor` before the second epoch, unless the rate is the default."""
+    """Multiplies the weights by `factor` before the second epoch, at all learning rates but one."""
 
     def __init__(self, factor, unless=None):
         super().__init__()

@@ -1,0 +1,134 @@
+import inspect
+
+import keras
+import keras_tuner
+import numpy as np
+import pytest
+from keras.layers import Dense
+
+import keras_fame
+from keras_fame.layers import FaMeDense
+from keras_fame.tuning import PercolativeHyperModel, tune
+
+X = np.random.default_rng(0).normal(size=(24, 4)).astype("float32")
+Y = X[:, :1] - X[:, 1:2]
+Z = np.hstack([Y, X[::-1, :1]])
+DATA = {
+    "x": {"main": X[:16], "aux": Z[:16]},
+    "y": Y[:16],
+    # The auxiliary input gives the answer away, so a score that used it would differ.
+    "validation_data": ({"main": X[16:], "aux": Z[16:]}, Y[16:]),
+    "verbose": 0,
+}
+
+
+def networks(hp):
+    return keras.Sequential([keras.Input((4,)), Dense(8, "relu")]), Dense(1)
+
+
+def hypermodel(build=networks):
+    return PercolativeHyperModel(build, "mse", run_eagerly=True, seed=0)
+
+
+class Flatter(keras.callbacks.Callback):
+    """Makes every epoch before the end of percolation look perfect."""
+
+    def on_epoch_end(self, epoch, logs=None):
+        if not self.model.percolated:
+            logs["val_loss"] = 0.0
+
+
+def test_defaults_are_those_of_the_model():
+    config = hypermodel().build(keras_tuner.HyperParameters()).get_config()
+
+    for name, parameter in inspect.signature(keras_fame.PercolativeModel).parameters.items():
+        if parameter.default not in (None, parameter.empty):
+            assert config[name] == parameter.default, name
+
+
+def test_entries_reach_the_model_and_its_main_network(space):
+    weights = {"gate_cost": 2.0, "correlation_weight": 0.7, "distillation_weight": 0.4}
+    phases = ("pretraining", "selection", "percolation", "fine_tuning")
+    shares = {f"{phase}_fraction": n + 1.0 for n, phase in enumerate(phases)}
+    hp = space(**weights, **shares, selection="none", adversarial_step=0.2, noise_stddev=0.3)
+
+    model = hypermodel(lambda hp: (*networks(hp), Dense(3, name="mine"))).build(hp)
+
+    config = model.get_config()
+    assert (weights | {"selection": None, "adversarial_step": 0.2}).items() <= config.items()
+    assert tuple(config["phase_fractions"]) == (1, 2, 3, 4)
+    assert config["aux_network"]["config"]["name"] == "mine"
+    (hidden,) = keras.saving.deserialize_keras_object(config["main_network"]).layers
+    assert (type(hidden), hidden.noise_stddev) == (FaMeDense, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (keras_tuner.BayesianOptimization, {"max_trials": 2, "num_initial_points": 1}),
+        (keras_tuner.Hyperband, {"max_epochs": 2, "factor": 2}),
+    ],
+)
+def test_every_trial_is_scored_on_a_percolated_model_and_main_input(kind, options, tmp_path):
+    tuner = kind(hypermodel(), "val_loss", seed=1, directory=tmp_path, **options)
+    tuner.search(**DATA, epochs=5, callbacks=[Flatter()])
+
+    for trial, model in zip(tuner.oracle.get_best_trials(9), tuner.get_best_models(9), strict=True):
+        assert model.percolated
+        assert np.mean((model(X[16:]) - Y[16:]) ** 2) == pytest.approx(trial.score, rel=1e-5)
+    assert keras_fame.export.to_tflite(model, tmp_path / "model.tflite").path.exists()
+
+
+def test_diverged_trials_do_not_end_the_search(tmp_path, space):
+    rates = space(learning_rate=[1e-3, 1e30, 1e31, 1e32])
+    tuner = keras_tuner.GridSearch(
+        hypermodel(), "val_loss", hyperparameters=rates, tune_new_entries=False, directory=tmp_path
+    )
+    with pytest.warns(UserWarning, match="Trial .* diverged"):
+        tuner.search(**DATA)
+
+    assert [trial.status for trial in tuner.oracle.trials.values()] == ["COMPLETED"] * 4
+    assert tuner.get_best_hyperparameters()[0]["learning_rate"] == 1e-3
+
+
+def test_tune_holds_out_labelled_rows_only_and_returns_a_percolated_model():
+    has_label = np.arange(24) < 8
+    x, y = {"main": X, "aux": Z, "has_label": has_label}, np.where(has_label, Y.T, np.nan).T
+    held_out = []
+
+    class Recording(PercolativeHyperModel):
+        def fit(self, hp, model, *args, **kwargs):
+            held_out.extend(kwargs.get("validation_data", [])[1:2])
+            return super().fit(hp, model, *args, **kwargs)
+
+    recording = Recording(networks, "mse", run_eagerly=True)
+    result = tune(recording, x, y, epochs=4, trials=1, validation_split=0.5)
+
+    assert np.isfinite(held_out[0]).sum() == len(held_out[0]) == 4
+    assert result.model.percolated
+    assert np.isfinite(keras_fame.collapse(result.model)(X)).all()
+
+
+def test_a_main_network_without_an_input_is_used_as_it_is():
+    hp = keras_tuner.HyperParameters()
+    with pytest.warns(UserWarning, match="starts with a `keras.Input`"):
+        hypermodel(lambda hp: (Dense(8), Dense(1))).build(hp)
+
+    assert "noise_stddev" not in hp
+    assert "gate_cost" in hp
+
+
+def test_a_head_shared_between_trials_is_refused(tmp_path):
+    head = Dense(1, name="shared")
+    head.build((None, 8))
+    tuner = keras_tuner.RandomSearch(
+        hypermodel(lambda hp: (networks(hp)[0], head)), "val_loss", directory=tmp_path
+    )
+
+    with pytest.raises(ValueError, match="layer 'shared' for a second trial"):
+        tuner.search(**DATA)
+
+
+def test_one_model_in_place_of_two_is_refused():
+    with pytest.raises(TypeError, match=r"must return `\(main_network, head\)`"):
+        hypermodel(lambda hp: networks(hp)[0]).build(keras_tuner.HyperParameters())
