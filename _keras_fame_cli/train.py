@@ -32,12 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import pyarrow
+
     from keras_fame.export._folder import output_folder
     from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
     from keras_fame.tabular._folder import TableModel
 
     with table_warnings(), output_folder(args.out, overwrite=args.overwrite) as folder:
+        print(f"Reading {args.table}", file=sys.stderr)
         table = _read(args)
+        pyarrow.default_memory_pool().release_unused()  # It would keep the room of the file's text.
         estimator = (FaMeClassifier if table.classify else FaMeRegressor)(
             steps=args.steps, tune=args.tune, random_state=args.seed, verbose=1
         )

@@ -22,46 +22,57 @@ _TREES = [
 ]
 _SMALL = 50_000
 """Up to this many values, cross-validation is cheap and threads cost more than they save."""
+_TUNING_ROWS = 50_000
 
 
 def baseline_predictions(train: Data, test: Data, seed: int) -> dict[str, np.ndarray]:
     """Fit a linear model and gradient boosting on the network's features, each tuned likewise."""
-    columns = describe(train.main)
-    matrix = to_matrix(train.main, columns)
-    encoder = Encoder(columns, matrix)
-    features = encoder.transform(matrix[train.has_label])
-    test_features = encoder.transform(to_matrix(test.main, columns))
-    labelled = train.take(np.flatnonzero(train.has_label))
-    classify, targets = train.classes is not None, labelled.targets
-
-    if classify:
-        searches = {
-            "linear": (LogisticRegression(max_iter=300), {"C": 1 / _PENALTIES}),
-            "boosting": (HistGradientBoostingClassifier(random_state=seed), _TREES),
-        }
-    else:
-        searches = {
+    features, test_features = _features(train, test)
+    targets = train.targets[train.has_label]
+    if train.classes is None:
+        scoring = "neg_mean_squared_error"
+        candidates = {
             "linear": (Ridge(), {"alpha": _PENALTIES}),
             "boosting": (HistGradientBoostingRegressor(random_state=seed), _TREES),
         }
+    else:
+        scoring = "accuracy"
+        # Boosting stops early on large tables, and its split for that needs rows of each class.
+        stopping = "auto" if np.unique(targets, return_counts=True)[1].min() >= 20 else False
+        boosting = HistGradientBoostingClassifier(early_stopping=stopping, random_state=seed)
+        candidates = {
+            "linear": (LogisticRegression(max_iter=300), {"C": 1 / _PENALTIES}),
+            "boosting": (boosting, _TREES),
+        }
     small = features.size * (1 if train.classes is None else len(train.classes)) <= _SMALL
-    splits = split_rows(
-        labelled.has_label,
-        strata=targets if classify else None,
-        groups=labelled.groups,
-        time=labelled.time,
-        seed=seed,
-    )
-    splits = [split for split in splits if np.ptp(targets[split[0]]) > 0][: 3 if small else 1]
-    scoring = "accuracy" if classify else "neg_mean_squared_error"
-    # Boosting stops early on large tables, and its split for that needs two rows of each class.
-    if classify and np.unique(targets, return_counts=True)[1].min() < 5:
-        searches["boosting"][0].set_params(early_stopping=False)
+    splits = _tuning_splits(train, seed)[: 3 if small else 1]
 
     predictions = {}
     with threadpool_limits(1 if len(features) < 20_000 else None), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The weakest penalties may not.
-        for name, (model, grid) in searches.items():
+        for name, (model, grid) in candidates.items():
             search = GridSearchCV(model, grid, scoring=scoring, cv=splits) if splits else model
             predictions[name] = search.fit(features, targets).predict(test_features)
     return predictions
+
+
+def _features(train: Data, test: Data) -> tuple[np.ndarray, np.ndarray]:
+    columns = describe(train.main)
+    matrix = to_matrix(train.main, columns)
+    encode = Encoder(columns, matrix).transform
+    return encode(matrix[train.has_label]), encode(to_matrix(test.main, columns))
+
+
+def _tuning_splits(train: Data, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Pairs of positions among the labelled rows, with a sample to fit in a large table."""
+    targets = train.targets[train.has_label]
+    splits = split_rows(
+        np.ones(len(targets), bool),
+        strata=None if train.classes is None else targets,
+        groups=None if train.groups is None else train.groups[train.has_label],
+        time=None if train.time is None else train.time[train.has_label],
+        seed=seed,
+    )
+    random = np.random.default_rng(seed)
+    splits = [(np.sort(random.permutation(fit)[:_TUNING_ROWS]), scored) for fit, scored in splits]
+    return [split for split in splits if np.ptp(targets[split[0]]) > 0]

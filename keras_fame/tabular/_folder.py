@@ -55,7 +55,7 @@ class TableModel:
         path = folder / _DESCRIPTION
         try:
             saved = json.loads(path.read_text("utf-8"))
-            if saved["format_version"] != FORMAT_VERSION:
+            if saved["format_version"] > FORMAT_VERSION:
                 raise ValueError(f"{path} has a newer format. Upgrade keras-fame to read it.")
             columns = [Column(c["name"], c["kind"], c["categories"]) for c in saved["columns"]]
             classes, missing = saved["classes"], saved["missing"]

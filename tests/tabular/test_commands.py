@@ -148,7 +148,7 @@ def test_a_faulty_table_gives_one_line_and_leaves_no_folder(table, tmp_path, cap
     assert run("train", table, "--target=yeild", "--out", tmp_path / "out") == 1
 
     message = "keras-fame: error: The table has no column 'yeild'. Did you mean 'yield'?\n"
-    assert capfd.readouterr() == ("", message)
+    assert capfd.readouterr() == ("", f"Reading {table}\n{message}")
     assert not list(tmp_path.iterdir())
 
 
