@@ -21,7 +21,8 @@ class PhaseDriver(keras.callbacks.Callback):
         if self.params.get("steps"):
             schedule.steps_per_epoch.assign(self.params["steps"])
         # A step count above zero means a resumed epoch, whose teacher is in the checkpoint.
-        if schedule.epochs_before(PERCOLATION) == 0 and schedule.step.numpy() == 0:
+        starts = schedule.epochs_before(PERCOLATION) == 0 and schedule.step.numpy() == 0
+        if starts and self.parts.teacher.built:
             self.parts.teacher.learn(self.parts.network)
         self.model.make_train_function()
 

@@ -44,11 +44,9 @@ def take_step(parts: Parts, index: int, batch: Batch) -> tuple[Tensor, Tensor, d
     _apply(parts, gradients, weights)
     parts.schedule.step.assign_add(1)
 
-    logs = {
-        "phase": index,
-        "drop_probability": phase.drop_probability,
-        "open_gates": ops.sum(ops.cast(parts.gate.probabilities > 0.5, "float32")),
-    }
+    logs = {"phase": index, "drop_probability": phase.drop_probability}
+    if parts.gate.built:
+        logs["open_gates"] = ops.sum(ops.cast(parts.gate.probabilities > 0.5, "float32"))
     return prediction, loss, {**logs, **terms, **penalties}
 
 
