@@ -51,7 +51,8 @@ def percolated(fame: bool) -> keras.Model:
     if not fame:
         hidden = [layers.Dense(256, "silu") for _ in range(3)]
         return keras.Sequential([keras.Input((392,)), *hidden, head])
-    main = keras.Sequential([keras.Input((392,)), FaMeDense(256, "silu"), FaMeDense(256, "silu")])
+    hidden = [FaMeDense(256, "silu") for _ in range(2)]
+    main = keras.Sequential([keras.Input((392,), name="inputs"), *hidden])
     model = keras_fame.PercolativeModel(main, head, seed=0)
     model.compile("adam", "sparse_categorical_crossentropy")
     x, z = np.random.default_rng(0).random((2, 64, 392), "float32")

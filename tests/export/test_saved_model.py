@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers, ops
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import keras_fame
@@ -48,6 +49,20 @@ def test_the_signature_has_the_users_names_a_free_batch_and_labels(classifier, r
     assert manifest["packages"]["tensorflow"] == tf.__version__
     assert manifest["metadata"] == {"run": 7}
     assert manifest["error"] == result.error < 1e-5
+
+
+def test_the_graph_has_the_operations_of_a_plain_network(classifier, tmp_path):
+    def operations(path):
+        (graph,) = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
+        return {op.name for op in graph.meta_info_def.stripped_op_list.op}, max(
+            sum(node.op == "MatMul" for node in function.node_def)
+            for function in graph.graph_def.library.function
+        )
+
+    stack = [keras.Input((6,)), layers.Dense(200, "relu"), layers.Dense(3, "softmax")]
+    keras.Sequential(stack).export(tmp_path / "plain", verbose=False)
+    result = to_saved_model(classifier, tmp_path / "ours")
+    assert operations(result.path) == operations(tmp_path / "plain")
 
 
 def test_several_inputs_and_outputs_keep_their_names(two_by_two, rows, tmp_path):
