@@ -3,10 +3,12 @@
 import argparse
 import json
 import re
+import shutil
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from _keras_fame_cli._calibration import read_calibration
 from _keras_fame_cli._tables import add_list
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to create")
     add("--overwrite", action="store_true", help="replace an earlier export in DIR")
     add("--only", choices=["saved_model", "tflite"], help="write one format instead of both")
-    add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or .csv")
+    add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or a table")
     add_list(parser, "--class-names", "A,B", "a name for each class, in the output's order")
     add = parser.add_argument_group("SavedModel").add_argument
     add("--encoded-images", action="store_true", help="add a signature that takes image files")
@@ -50,14 +52,15 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
     if args.only == "saved_model" and args.quantization:
         raise ValueError("--quantization applies to the TFLite file, which --only leaves out.")
-    data = args.calibration and _read_calibration(args.calibration)
+    labels, table = _labels(args), _beside(args.model, "table.json")
+    data = args.calibration and read_calibration(args.calibration, table and table.parent)
 
     from keras_fame import collapse, export
     from keras_fame.export._folder import output_folder
 
     results = {}
     with output_folder(args.out, args.overwrite) as folder:
-        model, labels = _load(args.model), _labels(args)
+        model = _load(args.model)
         try:
             if args.only != "tflite":
                 extras = {"encoded_images": args.encoded_images, "warmup": args.warmup}
@@ -71,32 +74,12 @@ def run(args: argparse.Namespace) -> None:
                 )
             if not args.only:
                 collapse(model).save(folder / "model.keras")
+                if table:
+                    shutil.copy(table, folder)
         except (ValueError, ImportError) as error:
             raise ValueError(_in_flags(str(error))) from error
     for name, result in results.items():
         print(f"{args.out / name}: {_summary(result)}")
-
-
-def _read_calibration(path: Path) -> Any:
-    import numpy as np
-
-    try:
-        if path.suffix.lower() == ".csv":
-            rows = np.genfromtxt(path, delimiter=",", ndmin=2, encoding="utf-8-sig")
-            rows = rows[1:] if np.isnan(rows[:1]).all() else rows  # A header.
-            if np.isnan(rows).all(axis=0).any():
-                raise ValueError("a column has no number")
-            return rows
-        data = np.load(path, mmap_mode="r")
-        if isinstance(data, np.ndarray):
-            return data
-        with data:
-            return data[data.files[0]] if len(data.files) == 1 else dict(data)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(
-            f"{path} must be a .npy array, a .npz archive of arrays by input name, or a .csv file "
-            "of plain numbers separated by commas."
-        ) from error
 
 
 def _load(path: Path) -> "keras.Model":
@@ -116,11 +99,16 @@ def _load(path: Path) -> "keras.Model":
         ) from error
 
 
+def _beside(model: Path, name: str) -> Path | None:
+    """Return a file that a command wrote together with this model, if there is one."""
+    path = model.with_name(name)
+    return path if model.name == "model.keras" and path.exists() else None
+
+
 def _labels(args: argparse.Namespace) -> dict[str, Any]:
     """Carry over the class names and table columns of a model that a command wrote."""
-    path = args.model.with_name("model.tflite.json")
-    has_manifest = args.model.name == "model.keras" and path.exists()
-    earlier = json.loads(path.read_text("utf-8")) if has_manifest else {}
+    path = _beside(args.model, "model.tflite.json")
+    earlier = json.loads(path.read_text("utf-8")) if path else {}
     return {
         "class_names": args.class_names or earlier.get("class_names") or None,
         "metadata": earlier.get("metadata"),

@@ -6,7 +6,7 @@ clients from one version to the next. They become "inputs" and "outputs".
 
 import keyword
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import keras
 
@@ -60,7 +60,7 @@ def output_names(plain: keras.Model, source: keras.Model) -> list[str]:
     return _names(outputs, given(plain), "outputs")
 
 
-def _names(structure: Nest, given: Sequence[str | None], default: str) -> list[str]:
+def _names(structure: Nest, given: list[str | None], default: str) -> list[str]:
     paths = [path for path, _ in keras.tree.flatten_with_path(structure)]
     if isinstance(structure, Mapping):
         return ["_".join(map(str, path)) for path in paths]

@@ -98,7 +98,7 @@ class Collapse(Walk):
         if hasattr(layer, "stock_layers"):
             return [self.copy(stock) for stock in layer.stock_layers()]
         stock_form = _stock_form(layer)
-        return stock_form and self._merged(layer, stock_form, x)
+        return self._merged(layer, stock_form, x) if stock_form else None
 
     def settings(self, layer: keras.Layer) -> dict[str, Any]:
         config = super().settings(layer)

@@ -24,8 +24,8 @@ def probe(inputs: Nest, rows: int = _ROWS) -> Nest:
         if x.dtype == "uint8":
             return random.integers(0, 256, shape, "uint8")
         # Values below 2 are valid indices too, should a float input feed an embedding.
-        array = random.uniform(0, 2, shape)
-        array = array >= 1 if x.dtype == "bool" else array
+        values = random.uniform(0, 2, shape)
+        array: np.ndarray = values >= 1 if x.dtype == "bool" else values
         if array.ndim > 1 and shape[1] > 1:
             array[0, shape[1] // 2 :] = 0
         return array.astype(x.dtype)

@@ -8,7 +8,7 @@ import keras
 
 from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
 
-FAME_FORMS = {
+FAME_FORMS: dict[type[keras.Layer], type[keras.Layer]] = {
     keras.layers.Dense: FaMeDense,
     keras.layers.Conv1D: FaMeConv1D,
     keras.layers.Conv2D: FaMeConv2D,

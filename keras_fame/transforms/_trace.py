@@ -55,7 +55,7 @@ def trace(
             f"its own that holds no FaMe layer. The failure was: {type(error).__name__}: {error}"
         ) from error
     finally:
-        del vars(block)["add_loss"]
+        vars(block).pop("add_loss", None)
 
 
 def replay(operation: keras.Operation, args: Nest, kwargs: dict[str, Any]) -> Nest:

@@ -6,11 +6,15 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 from _keras_fame_cli import export, main
+from _keras_fame_cli._calibration import read_calibration
 from export.run_tflite import Runner
 from keras_fame.export._folder import output_folder, write_bundle
+from keras_fame.tabular._folder import TableModel
+from keras_fame.tabular._schema import Column
 
 
 def run(*arguments):
@@ -65,6 +69,29 @@ def test_a_model_from_another_command_keeps_its_labels_and_columns(classifier):
     assert manifest["selected_aux"] == ["a"]
     with pytest.raises(ValueError, match="would replace the model"):
         run("first/model.keras", "--out", "first", "--overwrite")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"index": False}, {"index": False, "header": False}, {"header": list("abcdef")}],
+)
+def test_a_csv_file_gives_the_same_rows_with_any_header_or_index(rows, options):
+    pd.DataFrame(rows).to_csv("rows.csv", encoding="utf-8-sig", **options)
+    np.testing.assert_allclose(read_calibration(Path("rows.csv"), None), rows, rtol=1e-6)
+
+
+def test_a_model_of_a_table_is_calibrated_on_its_columns_by_name(classifier, rows):
+    table = pd.DataFrame(rows, columns=list("abcdef"))
+    with output_folder("first") as folder:
+        columns = [Column(name, "number") for name in table]
+        TableModel(classifier, columns, list("xyz"), []).save(folder, table)
+    table.iloc[:, ::-1].assign(note="ok").to_csv("t.csv", index=False, sep=";", decimal=",")
+    np.testing.assert_allclose(read_calibration(Path("t.csv"), Path("first")), table, rtol=1e-6)
+
+    run("first/model.keras", "--out", "second", "--quantization", "int8", "--calibration", "t.csv")
+    small = Runner("second/model.tflite").predict_rows(table.to_dict("records"))["scores"]
+    assert 0 < np.abs(small - classifier(table.to_numpy())).mean() < 0.01
+    assert TableModel.load(Path("second")).classes == list("xyz")
 
 
 @pytest.mark.parametrize(

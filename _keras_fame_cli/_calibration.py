@@ -1,0 +1,54 @@
+"""Reading the file of typical inputs that `export` calibrates and verifies on."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from _keras_fame_cli._tables import table_warnings
+
+
+def read_calibration(path: Path, trained: Path | None) -> Any:
+    """Return the inputs in a file. `trained` is the model's folder, if `train` wrote it."""
+    is_array = path.suffix.lower() in (".npy", ".npz")
+    if trained and not is_array:
+        return _read_table(path, trained)
+    try:
+        return _read_arrays(path) if is_array else _read_csv(path)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"{path} must be a .npy array, a .npz archive of arrays by input name, or a .csv file "
+            "of numbers separated by commas."
+        ) from error
+
+
+def _read_arrays(path: Path) -> Any:
+    import numpy as np
+
+    data = np.load(path, mmap_mode="r")
+    if isinstance(data, np.ndarray):
+        return data
+    with data:
+        return data[data.files[0]] if len(data.files) == 1 else dict(data)
+
+
+def _read_csv(path: Path) -> Any:
+    import pandas as pd
+
+    # pandas heads unnamed columns 0, 1, 2, and may write its index as a first column with no name.
+    first = pd.read_csv(path, header=None, nrows=1).iloc[0].dropna().tolist()
+    is_header = any(isinstance(cell, str) for cell in first) or first == list(range(len(first)))
+    table = pd.read_csv(path, header=0 if is_header else None)
+    return table.drop(columns="Unnamed: 0", errors="ignore")
+
+
+def _read_table(path: Path, trained: Path) -> Any:
+    from keras_fame.tabular._files import read_cells
+    from keras_fame.tabular._folder import TableModel
+    from keras_fame.tabular._notation import Notation
+    from keras_fame.tabular._schema import select, to_matrix
+
+    with table_warnings():
+        model = TableModel.load(trained)
+        cells = read_cells(path, [column.name for column in model.columns])
+        table = select(cells, model.columns, Notation(missing=tuple(model.missing)))
+    return to_matrix(table, model.columns)
