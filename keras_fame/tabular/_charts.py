@@ -54,10 +54,10 @@ def gate_chart(gates: Sequence[Mapping[str, Any]], phases: Sequence[float]) -> s
 def loss_chart(history: Mapping[str, Sequence[float]], phases: Sequence[float]) -> str:
     axes = _axes(3)
     for name, values in history.items():
-        if name.endswith("loss"):
+        if name.endswith("loss") and any(values):
             axes.plot(range(1, len(values) + 1), values, ".-", label=name, markersize=3)
     axes.set(ylabel="loss", xlim=(0.5, len(history["loss"]) + 0.5))
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     _mark_phases(axes, phases)
     return _svg(axes)
 
@@ -94,7 +94,7 @@ def _mark_phases(axes: Axes, phases: Sequence[float]) -> None:
     for phase, epochs in itertools.groupby(phases):
         length = len(list(epochs))
         if start > 1:
-            axes.axvline(start, color="0.25", linewidth=0.8, linestyle="--")
+            axes.axvline(start, color="0.55", linewidth=0.8, linestyle="--")
         above = axes.get_xaxis_transform()
         axes.text(start + length / 2, 1.02, _PHASES[round(phase)], ha="center", transform=above)
         start += length

@@ -77,9 +77,7 @@ def _sections(report: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
         note += _first(_charts.MAX_GATES, len(gates), "columns")
         yield "Auxiliary columns", note, _charts.gate_chart(gates, phases)
 
-    note = (
-        f"Of {TITLES['percolated' if gates else 'no_aux']}, before the held-out rows were scored."
-    )
+    note = f"Of {TITLES['percolated' if gates else 'no_aux']}, on the training rows."
     if phases:
         note += " Each phase has a loss of its own, so compare levels only within a phase."
     yield "Training loss", note, _charts.loss_chart(history, phases)

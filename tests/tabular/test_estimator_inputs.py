@@ -70,6 +70,14 @@ def test_columns_match_by_name_and_extra_ones_are_ignored(fitted, plant):
         fitted.predict(plant.rename(columns={"site": "sites"}))
 
 
+def test_a_rows_prediction_does_not_depend_on_the_other_rows(fitted, plant):
+    expected = fitted.predict(plant)
+
+    np.testing.assert_allclose(fitted.predict(plant[::-1])[::-1], expected, rtol=1e-6)
+    for row in range(5):
+        np.testing.assert_allclose(fitted.predict(plant.iloc[[row]]), expected[row], rtol=1e-6)
+
+
 def test_an_unseen_category_counts_as_missing_and_an_empty_column_is_noted(fitted, plant):
     with pytest.warns(TableWarning, match="row 0: 'moon' was not seen in training"):
         unseen = fitted.predict(plant.assign(site="moon"))
