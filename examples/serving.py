@@ -40,7 +40,7 @@ print(f"Wrote {result.path}, which is within {result.error:.0e} of the trained m
 # From here on, only TensorFlow is needed.
 loaded = tf.saved_model.load(result.path)
 images = pixels[test][:5]
-from_pixels = loaded.signatures["serving_default"](image=tf.constant(images, tf.float32))
+from_pixels = loaded.signatures["serving_default"](image=tf.constant(images))
 from_files = loaded.signatures["serving_images"](image_bytes=tf.io.encode_png(images))
 print("True:       ", *(names[digit] for digit in digits.target[test][:5]))
 print("From pixels:", *from_pixels["label"].numpy().astype(str))

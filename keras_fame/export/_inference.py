@@ -1,6 +1,7 @@
 """Collapsing for export, which also drops what only training uses and widens half precision."""
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from keras_fame._types import Nest, Tensor
@@ -41,13 +42,17 @@ class ForInference(Collapse):
     def _time_distributed(self, wrapper: keras.layers.TimeDistributed, x: Tensor) -> Chain:
         """Run all steps as one batch, where Keras would repeat the operators for each."""
         wrappers, steps = super()._time_distributed(wrapper, x), x.shape[1]
-        if not wrappers or None in x.shape[1:]:
+        inner = [new.layer for new in wrappers]
+        if inner and all(type(layer) is keras.layers.Dense for layer in inner) and steps is None:
+            # Like the wrapper, the last layer passes on no mask.
+            return [*inner, keras.layers.Lambda(tf.identity, name=wrapper.name, autocast=False)]
+        if not inner or None in x.shape[1:]:
             return wrappers
         fold = keras.layers.Lambda(lambda x: ops.reshape(x, (-1, *x.shape[2:])), autocast=False)
         unfold = keras.layers.Lambda(
             lambda y: ops.reshape(y, (-1, steps, *y.shape[1:])), name=wrapper.name, autocast=False
         )
-        return [fold, *(new.layer for new in wrappers), unfold]
+        return [fold, *inner, unfold]
 
     def _foreign(self, layer: keras.Layer) -> Chain | None:
         """Share a layer that may not survive copying, unless its precision has to change."""

@@ -15,6 +15,7 @@ from keras_fame.export._rows import Rows
 from keras_fame.transforms import _compare
 from keras_fame.transforms._collapse import serving_path, symbolic_inputs
 from keras_fame.transforms._layers import descendants, describe
+from keras_fame.transforms._trace import is_symbolic
 from keras_fame.transforms._walk import is_graph
 
 SIGNATURE = "serving_default"
@@ -172,8 +173,10 @@ def _as_model(preprocessing: keras.Layer, plain: keras.Model, sample: Any) -> ke
         )
     if is_graph(preprocessing):
         return preprocessing
-    example = _example(sample)
-    inputs = symbolic_inputs(plain, _names.input_structure(plain) if example is None else example)
+    example, own = _example(sample), _names.input_structure(plain)
+    inputs = symbolic_inputs(plain, own if example is None else example)
+    if is_symbolic(inputs) and is_symbolic(own):
+        inputs = keras.Input(inputs.shape[1:], dtype=inputs.dtype, name=own.name)
     return keras.Model(inputs, preprocessing(inputs))
 
 

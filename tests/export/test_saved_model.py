@@ -144,6 +144,16 @@ def test_image_files_are_decoded_resized_and_preprocessed(shape, tmp_path):
         assert serve(result, request.model_spec.signature_name, **inputs)["outputs"].shape[1] == 2
 
 
+def test_a_preprocessing_layer_keeps_the_inputs_name_and_takes_the_samples_type(
+    classifier, tmp_path
+):
+    raw = np.arange(12, dtype="uint8").reshape(2, 6)
+    result = to_saved_model(classifier, tmp_path, sample=raw, preprocessing=layers.Rescaling(0.5))
+    np.testing.assert_allclose(
+        serve(result, Readings=raw)["scores"], classifier(raw / 2), atol=1e-6
+    )
+
+
 def test_scaled_pixels_are_refused_for_image_files(tmp_path):
     model = keras.Sequential([keras.Input((4, 4, 1)), FaMeConv2D(2, 3)])
     with pytest.raises(ValueError, match="range from 0 to 255"):

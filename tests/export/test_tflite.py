@@ -150,6 +150,17 @@ def test_each_kind_of_layer_is_one_builtin_operator(layer, shape, operator, quan
     assert error < (0.05 if quantization else 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*destroy the mask")
+@pytest.mark.parametrize("steps", [4, None])
+def test_a_time_distributed_layer_is_one_operator_and_still_ends_a_mask(steps, tmp_path):
+    stack = [layers.Embedding(5, 3, mask_zero=True), layers.TimeDistributed(FaMeDense(2))]
+    entry = keras.Input((steps,), dtype="int32")
+    model = keras.Sequential([entry, *stack, layers.GlobalAveragePooling1D()])
+    result, x = to_tflite(model, tmp_path / "m.tflite"), np.array([[3, 4, 0, 0]], "int32")
+    assert result.manifest["operators"]["FULLY_CONNECTED"] == 1
+    np.testing.assert_allclose(run(result, inputs=x)["outputs"], model(x), atol=1e-6)
+
+
 def test_token_ids_given_as_floats_are_not_quantized(tmp_path):
     stack = [layers.Embedding(1000, 4), layers.GlobalAveragePooling1D(), FaMeDense(2)]
     model = keras.Sequential([keras.Input((3,)), *stack])
