@@ -102,7 +102,7 @@ def _mark_phases(axes: Axes, phases: Sequence[float]) -> None:
 
 def _short(name: str) -> str:
     text = "".join(character if character.isprintable() else " " for character in name)
-    return text if len(text) <= 28 else text[:27] + "…"
+    return text if len(text) <= 28 else f"{text[:16]}…{text[-11:]}"
 
 
 def _axes(height: float) -> Axes:

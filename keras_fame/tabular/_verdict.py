@@ -60,7 +60,8 @@ class Losses:
         influence = self._influence(model) - self._influence(reference)
         sums = np.bincount(np.unique(self.clusters, return_inverse=True)[1], influence)
         count = len(sums)
-        if count < 2:
+        # Models that agree on every held-out row need not agree on the next one.
+        if count < 2 or not influence.any():
             return Difference(value, None, None)
         standard_error = np.sqrt(count / (count - 1) * np.sum(sums**2)) / len(influence)
         margin = float(stats.t.ppf(0.975, count - 1) * standard_error)
@@ -127,6 +128,6 @@ def _difference(losses: Losses, model: str, reference: str) -> str:
     unit = "" if losses.squared else " points"
     text = f"difference {figure(difference.value, losses.metric, True)}{unit}"
     if difference.low is None or difference.high is None:
-        return f"{text}; too little was held out for an interval"
+        return f"{text}; the held-out rows allow no interval"
     low, high = (figure(end, losses.metric, True) for end in (difference.low, difference.high))
     return f"{text}, 95% interval {low} to {high}"

@@ -113,5 +113,5 @@ def test_the_report_needs_no_other_file_and_keeps_names_as_text(tmp_path):
     assert page.count("<svg") == 3
     assert page.count(">percolation<") == 2
     assert " ".join(report["verdict"]) == comparison.verdict
-    assert report["scores"] == comparison.scores.to_dict("index")
+    pd.testing.assert_frame_equal(pd.DataFrame(report["scores"], dtype=float).T, comparison.scores)
     assert np.sum(report["confusion"]["counts"]) == len(comparison.held_out)

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from keras_fame.tabular._verdict import Losses, aux_effect, aux_sentence, figure, simpler_sentence
+from keras_fame.tabular._verdict import (
+    Difference,
+    Losses,
+    aux_effect,
+    aux_sentence,
+    figure,
+    simpler_sentence,
+)
 
 
 def errors(**wrong):
@@ -62,7 +69,11 @@ def test_one_held_out_group_allows_no_claim():
     losses = Losses(losses.by_model, np.zeros(100), squared=False)
 
     assert aux_effect(losses) == "unclear"
-    assert "too little was held out for an interval" in aux_sentence(losses)
+    assert "the held-out rows allow no interval" in aux_sentence(losses)
+
+
+def test_models_with_the_same_mistakes_get_no_interval_of_zero_width():
+    assert errors(a=10, b=10).difference("a", "b") == Difference(0, None, None)
 
 
 @pytest.mark.parametrize(
