@@ -86,6 +86,8 @@ class AuxGate(keras.layers.Layer):
             share, shift = n / np.maximum(count + n, 1), batch_mean - mean
             squares = squares + batch_squares + shift**2 * count * share
             count, mean = count + n, mean + shift * share
+        if not self.built:
+            return
         stddev = np.sqrt(squares / np.maximum(count, 1))
         varies = stddev > 1e-7 * np.abs(mean)
         self.mean.assign(mean)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
+from keras_fame.layers import AuxGate
 from keras_fame.percolation import _arrays
 from keras_fame.percolation._batch import KEYS, as_bundle, is_bundle
 
@@ -62,6 +63,8 @@ class TrainingData:
         if isinstance(x, tf.data.Dataset):
             if not isinstance(x.element_spec, tuple):
                 raise ValueError(_NO_TARGETS)
+            if x.element_spec[1].shape.rank == 0:
+                raise ValueError("The dataset yields single rows. Call its `batch` method first.")
             if self.steps is None and x.cardinality() == tf.data.INFINITE_CARDINALITY:
                 raise ValueError("The dataset repeats for ever, so `fit` needs `steps_per_epoch`.")
             if options["class_weight"]:
@@ -94,8 +97,13 @@ class TrainingData:
             if key in declared
         }
 
-    def inspect(self) -> Iterator[Nest]:
-        """Check one epoch of data, count it, and yield its auxiliary input."""
+    def inspect(self) -> AuxGate | None:
+        """Check and count one epoch of data. Return a gate adapted to any auxiliary input."""
+        gate = AuxGate(seed=0)
+        gate.adapt(aux for aux in self._checked_aux() if aux is not None)
+        return gate if gate.built else None
+
+    def _checked_aux(self) -> Iterator[Nest]:
         steps = 0
         for batch in self._batches():
             steps += 1

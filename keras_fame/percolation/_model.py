@@ -1,6 +1,5 @@
 """The model that runs percolative learning inside one `fit`."""
 
-import collections
 import dataclasses
 import random
 from collections.abc import Sequence
@@ -190,30 +189,9 @@ class PercolativeModel(keras.Model):
         }
         if not self.compiled:
             raise ValueError("Call `compile` before `fit`.")
-        schedule = self._schedule
-        is_first = not schedule.is_planned()
-        lengths = divide_epochs(epochs - initial_epoch, self._settings.shares()) if is_first else ()
         seed = random.randrange(2**30) if self.seed is None else self.seed
-        data = _data.TrainingData(x, y, seed + int(schedule.epoch.numpy()), options)
-        specs = data.specs()
-        if (
-            "aux" not in specs
-            and not self.percolated
-            and any(self._settings.shares()[:FINE_TUNING])
-        ):
-            raise _data.missing_aux_error(specs)
-        with self.distribute_strategy.scope():
-            self._build_from(specs)
-            if not self.optimizer.built:
-                self.optimizer.build(self.trainable_variables)
-        if is_first and "aux" in specs:
-            self._gate.adapt(data.inspect())
-        elif is_first or data.is_in_memory:
-            collections.deque(data.inspect(), maxlen=0)
-        if is_first:
-            schedule.lengths.assign(lengths)
-            schedule.labelled_rows.assign(data.labelled_rows)
-            schedule.steps_per_epoch.assign(data.steps)
+        data = _data.TrainingData(x, y, seed + int(self._schedule.epoch.numpy()), options)
+        self._prepare(data, epochs - initial_epoch)
         try:
             return super().fit(
                 callbacks=_callbacks.around(callbacks, self._parts()), **data.options
@@ -221,6 +199,26 @@ class PercolativeModel(keras.Model):
         finally:
             # BackupAndRestore leaves this set, which would make the next `fit` skip epochs.
             self._initial_epoch = None
+
+    def _prepare(self, data: _data.TrainingData, epochs: int) -> None:
+        """Check the data, and only then build the model and, in a first `fit`, plan its phases."""
+        schedule, shares, specs = self._schedule, self._settings.shares(), data.specs()
+        if "aux" not in specs and not self.percolated and any(shares[:FINE_TUNING]):
+            raise _data.missing_aux_error(specs)
+        lengths = None if schedule.is_planned() else divide_epochs(epochs, shares)
+        measured = data.inspect() if lengths is not None or data.is_in_memory else None
+        with self.distribute_strategy.scope():
+            self._build_from(specs)
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_variables)
+        if lengths is None:
+            return
+        if measured is not None:
+            self._gate.mean.assign(measured.mean)
+            self._gate.inverse_stddev.assign(measured.inverse_stddev)
+        schedule.lengths.assign(lengths)
+        schedule.labelled_rows.assign(data.labelled_rows)
+        schedule.steps_per_epoch.assign(data.steps)
 
     def make_train_function(self, force: bool = False) -> None:
         """Install the current phase's step. Each is traced once, with its weights fixed then."""
