@@ -95,10 +95,12 @@ def inspect(name: str, test: Rows, models: list[keras.Model]) -> Record:
     return {"zeros": zeros, "sampling": points}
 
 
-def choose(train: Rows, updates: int, results: Results) -> dict[str, list[float]]:
+def choose(
+    networks: list[str], train: Rows, updates: int, results: Results
+) -> dict[str, list[float]]:
     """Return each network's learning rate and momentum with the lowest validation error."""
     train, validation = hold_out(train, 10_000)
-    names = [name for name in NETWORKS if name not in CHOSEN_AS]
+    names = list(dict.fromkeys(CHOSEN_AS.get(name, name) for name in networks))
     jobs = [
         Job(
             {"split": "validation", "network": name, "optimizer": list(optimizer)},
@@ -113,7 +115,7 @@ def choose(train: Rows, updates: int, results: Results) -> dict[str, list[float]
     rows = [[name, *(f"{e:.2f}" for e in row)] for name, row in zip(names, errors, strict=True)]
     print(markdown_table(["Validation error %", *OPTIMIZERS], rows), end="\n\n")
     best = {name: list(OPTIMIZERS[row.argmin()]) for name, row in zip(names, errors, strict=True)}
-    return {name: best[CHOSEN_AS.get(name, name)] for name in NETWORKS}
+    return {name: best[CHOSEN_AS.get(name, name)] for name in networks}
 
 
 def main() -> None:
@@ -128,7 +130,7 @@ def main() -> None:
 
     results = Results(args.results)
     train, test = read_mnist(args.data, "train"), read_mnist(args.data, "t10k")
-    optimizers = choose(train, args.choice_updates, results)
+    optimizers = choose(args.networks, train, args.choice_updates, results)
     if not args.updates:
         return
     jobs = [

@@ -67,10 +67,10 @@ def run(jobs: Sequence[Job], train: Rows, held_out: Rows, results: Results) -> l
             raise SystemExit("Set KERAS_BACKEND=jax to train.")
         data = jax.device_put((train, held_out))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            # Later jobs compile, and earlier ones are inspected, while one trains.
-            trainings = [pool.submit(_Training, job, data, results) for job in missing]
-            for finished in [pool.submit(t.result().train().finish) for t in trainings]:
-                finished.result()
+            # Later jobs compile while one trains.
+            for training in pool.map(lambda job: _Training(job, data, results), missing):
+                training.train()
+                training.finish()
     return [results.find(**job.key)[0] for job in jobs]
 
 
@@ -140,7 +140,7 @@ class _Training:
         loss = keras.losses.sparse_categorical_crossentropy(rows[1], logits, from_logits=True)
         return loss.mean(), 100 * (logits.argmax(-1) != rows[1]).mean()
 
-    def train(self) -> "_Training":
+    def train(self) -> None:
         train, held_out = self.data
         some_of_train = tuple(array[: len(held_out[0])] for array in train)
         streams = [_batch_rows(len(train[0]), seed) for seed in range(self.job.seeds)]
@@ -173,8 +173,8 @@ class _Training:
             if time.monotonic() - saved > 60:
                 self._save()
                 saved = time.monotonic()
-        print(self.job.key, "error", np.round(self.curve[-1]["error"], 2), flush=True)
-        return self
+        seconds = round(sum(point["seconds"] for point in self.curve))
+        print(self.job.key, np.round(self.curve[-1]["error"], 2), f"{seconds} s", flush=True)
 
     def finish(self) -> None:
         for seed in range(self.job.seeds):
