@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_fame._types import Nest, Tensor
-from keras_fame.percolation._batch import as_bundle
+from keras_fame.percolation._batch import as_bundle, is_bundle
 
 Rows = tuple[Nest, ...]
 """`(x, y)` or `(x, y, sample_weight)` as arrays, where `x` is a dict with the key "main"."""
@@ -24,7 +24,7 @@ def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
         raise ValueError(f"`y` must be one array of targets. Received: {type(y).__name__}")
     x = dict(as_bundle(x))
     mask = x.pop("has_label", None)
-    x = keras.tree.map_structure(_as_array, x)
+    x = keras.tree.map_structure(_as_array, keras.tree.lists_to_tuples(x))  # tf.data stacks lists.
     if mask is not None:
         mask = np.asarray(mask)
         if mask.size != len(np.atleast_1d(mask)) or not np.isin(mask, (0, 1)).all():
@@ -104,6 +104,16 @@ def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.da
     indices = keys.flat_map(epoch).apply(tf.data.experimental.assert_cardinality(steps))
     return _without_autotuning(
         indices.map(lambda index: tf.nest.map_structure(lambda t: tf.gather(t, index), tensors))
+    )
+
+
+def with_numeric_flags(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Under a distribution strategy Keras averages a first batch, which fails on booleans."""
+    x = dataset.element_spec[0]
+    if not is_bundle(x) or "has_label" not in x:
+        return dataset
+    return dataset.map(
+        lambda x, *rest: ({**x, "has_label": tf.cast(x["has_label"], "float32")}, *rest)
     )
 
 

@@ -88,11 +88,17 @@ class Batch:
     def _loss(self, model: keras.Model, prediction: Tensor, weight: Tensor) -> Tensor:
         y = self.y
         if self.has_label is not None:
-            # Some losses, such as Dice, pool the rows before they weigh them. To those an
-            # unlabelled row looks like a second copy of a labelled one.
-            first = ops.cast(ops.argmax(self.labelled), "int32")
-            source = ops.where(self.has_label, ops.arange(self.rows, dtype="int32"), first)
+            # Keras counts padding, and losses such as Dice pool the rows, before weights apply.
+            # So the unlabelled rows become copies of the labelled ones, taken in turn.
+            labels = ops.maximum(ops.sum(ops.cast(self.has_label, "int32")), 1)
+            turn = ops.cumsum(ops.cast(~self.has_label, "int32")) % labels
+            copied = tf.gather(ops.argsort(-self.labelled), turn)
+            source = ops.where(self.has_label, ops.arange(self.rows, dtype="int32"), copied)
             y, prediction = tf.gather(y, source), _TakeRows()([prediction, source])
+        if weight is not None and len(weight.shape) == 1:
+            # Keras does not spread a row's weight over that row's steps or pixels.
+            reduced_axes = len(keras.tree.flatten(getattr(model.loss, "axis", -1)))
+            weight = ops.reshape(weight, (-1, *[1] * (len(prediction.shape) - reduced_axes - 1)))
         loss = model.compute_loss(self.main, y, prediction, weight)
         return ops.cast(loss, "float32") * replicas()
 

@@ -69,10 +69,13 @@ class TrainingData:
                 raise ValueError("The dataset repeats for ever, so `fit` needs `steps_per_epoch`.")
             if options["class_weight"]:
                 x = _arrays.with_class_weight(x, options.pop("class_weight"))
+            x = _arrays.with_numeric_flags(x)
         validation = options["validation_data"]
         if isinstance(validation, tuple | list) and _arrays.is_array_input(validation[0]):
             size = options.pop("validation_batch_size") or batch_size
-            options["validation_data"] = _arrays.in_order(_arrays.read(*validation), size)
+            validation = _arrays.in_order(_arrays.read(*validation), size)
+        if isinstance(validation, tf.data.Dataset):
+            options["validation_data"] = _arrays.with_numeric_flags(validation)
         options.update(x=x, shuffle=shuffle and not isinstance(x, tf.data.Dataset))
 
     def specs(self) -> dict[str, Nest]:

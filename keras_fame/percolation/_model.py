@@ -314,10 +314,13 @@ class PercolativeModel(keras.Model):
     def get_config(self) -> dict[str, Any]:
         network = self._network
         percolative = None if self._state.default_percolative else network.percolative
-        networks = (network.main, network.head, network.branch.aux_network, percolative)
+        given = (network.main, network.head, network.branch.aux_network, percolative)
+        networks = dict(zip(_NETWORKS, given, strict=True))
+        # Keras marks a layer that nested models share only from its second sighting on.
+        keras.saving.serialize_keras_object(networks)
         return {
             **super().get_config(),
-            **keras.saving.serialize_keras_object(dict(zip(_NETWORKS, networks, strict=True))),
+            **keras.saving.serialize_keras_object(networks),
             **dataclasses.asdict(self._settings),
             "seed": self.seed,
         }

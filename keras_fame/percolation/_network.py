@@ -142,6 +142,11 @@ class Network(keras.Model):
         fused = self.branch(features, aux=aux, shown=shown, training=False)
         return self.percolative(fused, training=False)
 
+    def without_effects(self) -> AbstractContextManager[Any]:
+        """Return a scope whose passes leave no trace in batch statistics, seeds or layer losses."""
+        regularized = [(w, w) for w in self.trainable_weights if w.regularizer is not None]
+        return keras.StatelessScope(regularized, collect_losses=True)
+
     def trained_weights(self, frozen: Collection[str]) -> list[keras.Variable]:
         names = [name for name in ("main", "branch", "percolative", "head") if name not in frozen]
         weights = {id(w): w for name in names for w in getattr(self, name).trainable_weights}
@@ -167,11 +172,6 @@ class Teacher(keras.layers.Layer):
         return keras.StatelessScope(
             list(zip(network.weights, self.copies, strict=True)), collect_losses=True
         )
-
-
-def without_effects() -> AbstractContextManager[Any]:
-    """Return a scope whose passes leave no trace in batch statistics, seeds or layer losses."""
-    return keras.StatelessScope(collect_losses=True)
 
 
 def _initializer(seed: int | None, offset: int, scale: float = 1.0) -> keras.Initializer:

@@ -15,7 +15,7 @@ from keras_fame.layers import AuxGate
 from keras_fame.percolation import _schedule, _selection
 from keras_fame.percolation._batch import Batch
 from keras_fame.percolation._divergence import Divergence
-from keras_fame.percolation._network import Network, Teacher, without_effects
+from keras_fame.percolation._network import Network, Teacher
 from keras_fame.percolation._settings import Settings
 from keras_fame.regularizers import CorrelationPenalty, GatePenalty, _noise
 
@@ -114,7 +114,7 @@ class Selection(Pretraining):
         self.frozen = ("main",) if trains_head else ("main", "percolative", "head")
         self.drop_probability = parts.schedule.progress(_schedule.SELECTION)
         self.kept = self._keep_gates()
-        with without_effects():
+        with self.parts.network.without_effects():
             self.main_features = parts.network.main(batch.main, training=False)
 
     def penalties(self, prediction: Tensor) -> dict[str, Tensor]:
@@ -122,7 +122,7 @@ class Selection(Pretraining):
         return {"correlation_loss": ops.mean(self._correlation(self.gates)[1])}
 
     def _features(self, gates: Tensor, shown: Tensor = None) -> Tensor:
-        with without_effects():
+        with self.parts.network.without_effects():
             aux = self._gated(gates)
             return self.parts.network.from_main_features(self.main_features, aux, shown)
 
@@ -141,7 +141,7 @@ class Selection(Pretraining):
 
         def selection_loss(gates: Tensor) -> Tensor:
             features, correlation = self._correlation(gates)
-            with without_effects():
+            with self.parts.network.without_effects():
                 features = features if shown is None else self._features(gates, shown)
                 prediction = self.parts.network.head(features, training=False)
                 return self.batch.row_losses(self.parts.model, prediction) + correlation

@@ -7,7 +7,6 @@ from keras import ops
 from keras_fame._types import Nest, Tensor
 from keras_fame.percolation._batch import Batch, replicas
 from keras_fame.percolation._neighbours import move_towards_error
-from keras_fame.percolation._network import without_effects
 from keras_fame.percolation._phases import PHASE_TYPES, Parts
 
 LOG_KEYS = (
@@ -26,7 +25,7 @@ def take_step(parts: Parts, index: int, batch: Batch) -> tuple[Tensor, Tensor, d
     phase, optimizer = PHASE_TYPES[index](parts, batch), parts.model.optimizer
 
     def adversarial_loss(x: Nest) -> Tensor:
-        with without_effects():
+        with parts.network.without_effects():
             return optimizer.scale_loss(phase.losses(x)[1])
 
     x = move_towards_error(
