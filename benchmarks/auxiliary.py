@@ -1,0 +1,113 @@
+"""Do auxiliary inputs help? Six tasks, with peers, controls and an ablation.
+
+    python benchmarks/auxiliary.py DATA [--parts peers estimator ablation sparse] [--seeds 10]
+
+DATA holds mnist/ and tables/, as docs/benchmarks/auxiliary.md describes. Each finished run is kept
+in --results, so the script resumes, and processes with different --tasks can share that file.
+`auxiliary_report.py` prints the tables.
+"""
+
+import argparse
+import functools
+from dataclasses import replace
+from pathlib import Path
+
+import auxiliary_peers as peers
+import numpy as np
+from _common import Results
+from auxiliary_tasks import REAL, SYNTHETIC, Split, draw
+
+from keras_fame.tabular import FaMeClassifier, FaMeRegressor
+
+LITERAL = {
+    "normalize_losses": False,
+    "selection_trains_head": False,
+    "correlation_weight": 1,
+    "gate_cost": 0,
+    "main_dropout": 0,
+    "distillation_weight": 0,
+    "adversarial_step": 0,
+}
+ABLATIONS = {
+    "Defaults": {},
+    "Simple gradient": {"selection": "simple_gradient"},
+    "No selection": {"selection": None},
+    "No FaMe": {"noise_stddev": 0},
+    "Paper's procedure": LITERAL,
+}
+
+
+def estimator(split: Split, seed: int, aux: bool = True, settings: dict | None = None) -> dict:
+    """Fit with the defaults. Given `settings`, train only the network, with those changes."""
+    model = (FaMeClassifier if split.is_classification else FaMeRegressor)(random_state=seed)
+    arguments = (split.x, split.padded_y(), split.z if aux else None, split.has_label)
+    if settings is None:
+        model.fit(*arguments)
+    else:
+        model._train(model._read(*arguments, None, None), {"steps": peers.STEPS, **settings})
+    return {
+        "error": split.error(model.predict(split.x_test)),
+        "selected": model.selected_aux_.tolist(),
+        "path_weights": model.settings_["path_weights"],
+    }
+
+
+def peer(method, split: Split, seed: int) -> dict:
+    return {"error": split.error(method(split, seed))}
+
+
+def runs(part: str, task: str, seed: int, data: Path):
+    """Yield the regime, the method's name and a function that measures it."""
+    later = functools.partial
+    full = draw(task, seed, data)
+    regimes = {"labelled": full.labelled_only(), "unlabelled": full}
+    if part == "peers":
+        yield "labelled", "Plain network", later(peer, peers.plain_network, full, seed)
+        for name, make in (("Linear", peers.linear), ("Boosting", peers.boosting)):
+            yield "labelled", name, later(peer, later(peers.alone, make), full, seed)
+            taught = later(peers.teacher_labelling, make)
+            yield "unlabelled", f"{name}, teacher labelling", later(peer, taught, full, seed)
+        for regime, split in regimes.items():
+            yield regime, "Distillation", later(peer, peers.distillation, split, seed)
+    elif part == "estimator":
+        for regime, split in regimes.items():
+            yield regime, "keras-fame", later(estimator, split, seed)
+            yield regime, "Without aux", later(estimator, split, seed, aux=False)
+            yield regime, "Shuffled aux", later(estimator, split.shuffled(seed), seed)
+    elif part == "ablation":
+        for name, settings in ABLATIONS.items():
+            yield "unlabelled", name, later(estimator, full, seed, settings=settings)
+        for name in ("Defaults", "Simple gradient") if task in SYNTHETIC else ("Defaults",):
+            split = regimes["labelled"]
+            yield "labelled", name, later(estimator, split, seed, settings=ABLATIONS[name])
+    elif task == "Gas turbine":
+        split = draw(task, seed, data, labelled=300, unlabelled=10**6)
+        measured = np.random.default_rng(seed).random(split.z.shape) < 0.1
+        holed = replace(split, z=np.where(measured, split.z, np.nan))
+        for regime, rows in (("All cells", split), ("90 % of cells missing", holed)):
+            yield regime, "Labelled rows alone", later(estimator, rows.labelled_only(), seed)
+            yield regime, "Every row", later(estimator, rows, seed)
+
+
+def main() -> None:
+    parts = ["peers", "estimator", "ablation", "sparse"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--tasks", nargs="+", choices=SYNTHETIC + REAL, default=SYNTHETIC + REAL)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--results", type=Path, default=Path("results/auxiliary.jsonl"))
+    args = parser.parse_args()
+    results = Results(args.results)
+    for part in args.parts:
+        for task in args.tasks:
+            todo = [(s, *run) for s in range(args.seeds) for run in runs(part, task, s, args.data)]
+            # One method's seeds run together, since they reuse its traced training steps.
+            for seed, regime, method, measure in sorted(todo, key=lambda run: run[1:3]):
+                key = {"task": task, "regime": regime, "method": method, "seed": seed}
+                if not results.find(**key):
+                    results.add(**key, **measure())
+
+
+if __name__ == "__main__":
+    main()
