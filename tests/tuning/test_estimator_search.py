@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from keras_fame.tabular import FaMeRegressor, _recipe
 from keras_fame.tabular._search import Range, search
 
 SPACE = {"rate": (0.01, Range(1e-4, 1.0, log=True)), "norm": (None, [None, 2, 3.5])}
@@ -65,3 +66,22 @@ def test_a_diverged_trial_is_never_chosen(bad, diverging, expected):
 def test_nothing_but_diverged_trials_is_an_error():
     with pytest.raises(ValueError, match="All 3 tuning trials diverged"):
         search(SPACE, lambda _: ROWS * np.nan, 3, seed=0)
+
+
+def test_an_estimator_leaves_defaults_that_cannot_learn(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(1800, 2))
+    y = np.abs(x[:, 0])  # No linear path can stand in for the network.
+    results = []
+
+    def crippled(space, *arguments):
+        space = {**space, "learning_rate": (1e-9, space["learning_rate"][1])}
+        results.extend(search(space, *arguments))
+        return results
+
+    monkeypatch.setattr(_recipe, "search", crippled)
+    regressor = FaMeRegressor(steps=300, tune=2, random_state=0).fit(x, y)
+
+    settings, table = results
+    assert list(table["chosen"]) == [False, True]
+    assert settings.items() <= regressor.settings_.items()
+    assert regressor.score(x, y) > 0.5
