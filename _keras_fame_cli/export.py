@@ -24,6 +24,10 @@ _FLAGS = {
     "class_names": "--class-names",
     "encoded_images": "--encoded-images",
 }
+_LEFT_OUT_BY_ONLY = {
+    "saved_model": ("quantization", "batch_size"),
+    "tflite": ("encoded_images", "warmup"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,8 +54,10 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"Exporting to {args.out} would replace the model. Choose another --out.")
     if args.quantization == "int8" and args.calibration is None:
         raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
-    if args.only == "saved_model" and args.quantization:
-        raise ValueError("--quantization applies to the TFLite file, which --only leaves out.")
+    for option in _LEFT_OUT_BY_ONLY.get(args.only, ()):
+        if getattr(args, option):
+            flag = f"--{option.replace('_', '-')}"
+            raise ValueError(f"{flag} does not apply with --only {args.only}. Leave one out.")
     labels, table = _labels(args), _beside(args.model, "table.json")
     data = args.calibration and read_calibration(args.calibration, table and table.parent)
 

@@ -99,9 +99,8 @@ def main(argv: list[str] | None = None) -> None:
             answer = client.predict_images([path.read_bytes() for path in args.images])
         else:
             data = json.loads(args.inputs.read_bytes())
-            answer = (client.predict_columns if isinstance(data, dict) else client.predict_rows)(
-                data
-            )
+            predict = client.predict_columns if isinstance(data, dict) else client.predict_rows
+            answer = predict(data)
     except (ServingError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     print(json.dumps(answer))

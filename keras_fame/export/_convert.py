@@ -53,6 +53,11 @@ def quantize(
         raise ValueError(f"{describe(serving.trained)} has no weight layer to quantize.")
     calibration = None
     if rows is not None:
+        if all((array == array[0]).all() for array in rows.values()):
+            raise ValueError(
+                "`calibration_data` has only one distinct row, which shows no range of values. "
+                "Pass a few hundred typical inputs."
+            )
         size = next(iter(specs.values())).shape[0] or _rows.batch_rows(rows)
         calibration = []
         for start in range(0, _rows.count(rows), size):

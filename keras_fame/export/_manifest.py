@@ -39,9 +39,9 @@ class ExportResult:
 def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return the entries that both formats share."""
     try:
-        values = json.loads(json.dumps(metadata or {}, allow_nan=False))
+        values = json.loads(json.dumps({**(metadata or {})}, allow_nan=False))
     except (TypeError, ValueError) as error:
-        raise ValueError(f"`metadata` must hold JSON values only: {error}") from error
+        raise ValueError(f"`metadata` must be a dict of JSON values only: {error}") from error
     return {
         "format_version": FORMAT_VERSION,
         "packages": {

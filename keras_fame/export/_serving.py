@@ -1,6 +1,6 @@
 """The function that every export holds, and the comparison of a written file with its source."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -203,11 +203,11 @@ def _checked_classes(class_names: ClassNames, outputs: Rows) -> dict[str, list[s
     for name, labels in class_names.items():
         scores = outputs[name]
         is_binary = scores.shape[-1] == 1 and len(labels) == 2
-        if (
-            isinstance(labels, str)
-            or scores.ndim < 2
-            or not (is_binary or len(labels) == scores.shape[-1])
-        ):
+        if isinstance(labels, str | Set):
+            raise ValueError(
+                f"`class_names` must be a list, in the order of the output. Received: {labels!r}"
+            )
+        if scores.ndim < 2 or not (is_binary or len(labels) == scores.shape[-1]):
             raise ValueError(
                 "`class_names` must be a list with a name for each class, but output "
                 f"'{name}' has the shape {scores.shape[1:]}. Received: {len(labels)} names"

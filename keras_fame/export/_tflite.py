@@ -18,7 +18,7 @@ from keras_fame.export._rows import Rows
 from keras_fame.export._serving import SIGNATURE, ClassNames, Serving, in_batches
 from keras_fame.export._staging import local_path, staging_folder
 
-QUANTIZATIONS = ("dynamic", "float16", "int8")
+_QUANTIZATIONS = ("dynamic", "float16", "int8")
 
 
 def to_tflite(
@@ -62,7 +62,7 @@ def to_tflite(
             written then.
     """
     path = local_path(path)
-    check_options(quantization, calibration_data, tolerance, batch_size)
+    _check_options(quantization, calibration_data, tolerance, batch_size)
     if path.is_dir() or path.suffix in (".keras", ".h5"):
         raise ValueError(f"`path` must name a file such as model.tflite. Received: {path}")
     serving = Serving(
@@ -116,11 +116,11 @@ def to_tflite(
     return ExportResult(path, error, quantization_error, manifest)
 
 
-def check_options(
+def _check_options(
     quantization: str | None, calibration_data: Any, tolerance: float, batch_size: int | None
 ) -> None:
     if quantization is not None:
-        check_choice("quantization", quantization, QUANTIZATIONS)
+        check_choice("quantization", quantization, _QUANTIZATIONS)
     if quantization == "int8" and calibration_data is None:
         raise ValueError("int8 needs `calibration_data`: a few hundred typical inputs.")
     if tolerance != np.inf:

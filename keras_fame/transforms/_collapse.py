@@ -47,8 +47,7 @@ def collapse(
 
 def serving_path(model: keras.Model) -> keras.Model:
     """Return the part of a model that predicts, which for most models is all of it."""
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a keras.Model. Received: {type(model).__name__}")
+    _layers.check_model(model)
     if hasattr(model, "serving_model"):
         return serving_path(model.serving_model())
     if not model.built:

@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
-from keras_fame.transforms._layers import FAME_FORMS, describe, shared_settings
+from keras_fame.transforms._layers import FAME_FORMS, check_model, describe, shared_settings
 from keras_fame.transforms._walk import Chain, Walk, is_graph
 
 Selection = str | Iterable[str] | Callable[[keras.Layer], bool] | None
@@ -59,8 +59,7 @@ def factorize(
         >>> [type(layer).__name__ for layer in keras_fame.factorize(model).layers]
         ['FaMeDense', 'Dense']
     """
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a keras.Model. Received: {type(model).__name__}")
+    check_model(model)
     if not is_graph(model):
         raise ValueError(
             f"{describe(model)} is not a built Sequential or Functional model. Start it with a "
@@ -105,6 +104,11 @@ class _Factorize(Walk):
         if layer not in self.seeds:
             return None
         kernel, groups = layer.kernel.numpy(), getattr(layer, "groups", 1)
+        if not np.isfinite(kernel).all():
+            raise ValueError(
+                f"{describe(layer)} has NaN or infinite weights, so its training diverged. "
+                "Factorize an earlier checkpoint."
+            )
         factors = self.factors
         if isinstance(factors, float):
             rank = min(math.prod(kernel.shape[:-1]), kernel.shape[-1] // groups)
@@ -145,7 +149,8 @@ def _split(kernel: np.ndarray, factors: int, groups: int) -> tuple[np.ndarray, n
 def _choose(model: keras.Model, selection: Selection) -> list[keras.Layer]:
     reachable = _reachable(model)
     candidates = list(filter(_has_fame_form, reachable))
-    if callable(selection):
+    # A layer and a layer's class can be called too, but neither is a predicate.
+    if callable(selection) and not isinstance(selection, keras.Layer | type):
         return list(filter(selection, candidates))
     if selection is None:
         outputs = _output_layers(model)
@@ -158,11 +163,17 @@ def _choose(model: keras.Model, selection: Selection) -> list[keras.Layer]:
             )
         return hidden or candidates
 
+    names: Any = selection if isinstance(selection, Iterable) else [selection]
     chosen = set()
-    for name in [selection] if isinstance(selection, str) else selection:
+    for name in [names] if isinstance(names, str) else names:
+        if not isinstance(name, str):
+            raise TypeError(
+                "`layers` must be layer names, or a function from a layer to a boolean. "
+                f"Received: layers={selection!r}"
+            )
         named = [layer for layer in reachable if layer.name == name]
         if not named:
-            close = difflib.get_close_matches(str(name), [layer.name for layer in reachable], 1)
+            close = difflib.get_close_matches(name, [layer.name for layer in reachable], 1)
             hint = f" Did you mean '{close[0]}'?" if close else ""
             raise ValueError(f"{describe(model)} has no layer named {name!r}.{hint}")
         inside = {part for layer in named for part in _reachable(layer) if _has_fame_form(part)}

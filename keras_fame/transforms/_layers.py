@@ -14,8 +14,13 @@ FAME_FORMS: dict[type[keras.Layer], type[keras.Layer]] = {
     keras.layers.Conv2D: FaMeConv2D,
     keras.layers.Conv3D: FaMeConv3D,
 }
-LOOKUPS = (keras.layers.IntegerLookup, keras.layers.StringLookup, keras.layers.TextVectorization)
+_LOOKUPS = (keras.layers.IntegerLookup, keras.layers.StringLookup, keras.layers.TextVectorization)
 _CALLABLE_SETTINGS = ("activation", "initializer", "regularizer", "constraint")
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a keras.Model. Received: {type(model).__name__}")
 
 
 def descendants(layer: keras.Layer) -> list[keras.Layer]:
@@ -54,7 +59,7 @@ def from_settings(
     """Return a new, unbuilt layer like this one, or raise a `ValueError` that says why not."""
     inside = descendants(layer)
     try:
-        if any(isinstance(part, (keras.layers.Lambda, *LOOKUPS)) for part in inside):
+        if any(isinstance(part, (keras.layers.Lambda, *_LOOKUPS)) for part in inside):
             raise NotImplementedError("a config does not rebuild a Lambda or a vocabulary")
         with keras.saving.custom_object_scope({type(part).__name__: type(part) for part in inside}):
             return type(layer).from_config(settings(layer))

@@ -104,7 +104,7 @@ def test_the_servers_errors_are_reported(url, rows):
         Client("other", url).predict_rows(rows)
     assert refusal.value.status == 404
     with pytest.raises(ServingError, match=r"(?s)HTTP 400: .*broad"):
-        Client("model", url).predict_columns({"broad": rows, "narrow": rows})
+        Client("model", url).predict_rows([{"broad": rows[0], "narrow": rows[0]}])
 
 
 def test_a_server_that_does_not_answer_is_reported():

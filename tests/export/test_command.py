@@ -105,6 +105,8 @@ def test_a_model_of_a_table_is_calibrated_on_its_columns_by_name(classifier, row
         (["trained.keras", "--calibration", "objects.npy"], r"must be a \.npy array"),
         (["trained.keras", "--calibration", "narrow.npy"], r"in --calibration it has \(3, 2\)"),
         (["trained.keras", "--only", "tflite", "--batch-size", "0"], "--batch-size must be"),
+        (["trained.keras", "--only", "tflite", "--warmup"], "--warmup does not apply"),
+        (["trained.keras", "--only", "saved_model", "--batch-size", "1"], "size does not apply"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, message):

@@ -292,6 +292,8 @@ def test_a_model_that_cannot_ship_is_refused_and_nothing_is_written(write, make,
     [
         ({"class_names": ["a", "b"]}, "a name for each class"),
         ({"class_names": {"other": ["a"]}}, r"keys among \['scores'\]"),
+        ({"class_names": {"a", "b", "c"}}, "in the order of the output"),
+        ({"metadata": ["run"]}, "must be a dict"),
         ({"encoded_images": True}, "one input of shape"),
         ({"metadata": {"when": object()}}, "JSON values only"),
         ({"sample": np.ones((4, 5))}, r"has the shape \(None, 6\)"),

@@ -222,6 +222,7 @@ def test_an_operator_with_no_builtin_is_refused_by_the_name_of_its_layer(tmp_pat
     [
         ({"quantization": "int4"}, "must be one of"),
         ({"quantization": "int8"}, "needs `calibration_data`"),
+        ({"quantization": "int8", "calibration_data": np.zeros((9, 6))}, "one distinct row"),
         ({"tolerance": -1}, "`tolerance` must be"),
         ({"batch_size": 0}, "`batch_size` must be"),
         ({"path": "."}, "must name a file"),

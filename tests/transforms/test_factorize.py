@@ -150,6 +150,20 @@ def test_bad_arguments_are_refused(arguments, message):
         factorize(stack(), **arguments)
 
 
+@pytest.mark.parametrize("selection", [0.3, layers.Dense, layers.Dense(1), [layers.Dense(1)]])
+def test_a_selection_of_neither_names_nor_a_predicate_is_refused(selection):
+    with pytest.raises(TypeError, match="`layers` must be layer names, or a function"):
+        factorize(stack(), selection)
+
+
+def test_a_diverged_layer_is_refused_by_name():
+    model = stack()
+    kernel = model.get_layer("hidden").kernel
+    kernel.assign(kernel.numpy() * np.nan)
+    with pytest.raises(ValueError, match=r"'hidden'.*NaN or infinite weights"):
+        factorize(model)
+
+
 def test_an_unbuilt_model_is_refused():
     with pytest.raises(ValueError, match="not a built Sequential or Functional"):
         factorize(keras.Sequential([layers.Dense(2)]))
