@@ -6,7 +6,7 @@ import contextlib
 import csv
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,12 +34,17 @@ def add_list(parser: argparse._ActionsContainer, flag: str, metavar: str, help: 
 
 
 def read_table(
-    args: argparse.Namespace, names: Sequence[str], missing: Sequence[str] = ()
+    args: argparse.Namespace,
+    names: Sequence[str],
+    missing: Sequence[str] = (),
+    known: Collection[str] = (),
 ) -> "tuple[pd.DataFrame, Notation]":
     from keras_fame.tabular._files import read_cells
     from keras_fame.tabular._notation import Notation
 
-    cells = read_cells(args.table, names, sep=args.sep, encoding=args.encoding, sheet=args.sheet)
+    cells = read_cells(
+        args.table, names, sep=args.sep, encoding=args.encoding, sheet=args.sheet, known=known
+    )
     doubt_points = cells.attrs.pop("sep", None) == ";"
     codes = (*missing, *args.na)
     return cells, Notation(args.decimal, args.dates, codes, doubt_points, has_flags=True)

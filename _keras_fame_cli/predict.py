@@ -19,6 +19,7 @@ def run(args: argparse.Namespace) -> None:
     with table_warnings():
         model = TableModel.load(args.folder)
         names = [column.name for column in model.columns]
-        cells, notation = read_table(args, names, model.missing)
+        known = set(model.classes or ()).union(*(column.categories for column in model.columns))
+        cells, notation = read_table(args, names, model.missing, known)
         predictions = model.predict(select(cells, model.columns, notation))
     predictions.to_csv(sys.stdout.buffer, index=False, lineterminator="\n", encoding="utf-8")

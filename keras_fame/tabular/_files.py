@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -42,9 +42,11 @@ def read_cells(
     sep: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    known: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read the table whose header holds `names`, leaving text as text.
 
+    `known` texts are categories, so a last row that starts with one, like "Average", is data.
     The frame's `attrs["sep"]` is the separator of a text file. An unnamed column is named "".
     """
     suffix = path.suffix.lower()
@@ -55,8 +57,8 @@ def read_cells(
     if suffix in {".parquet", ".pq"}:
         return _read_parquet(path)
     if suffix in {".xlsx", ".xlsm"}:
-        return _read_workbook(path, names, sheet)
-    return _read_text(path, names, sep, encoding)
+        return _without_summary(_read_workbook(path, names, sheet), known)
+    return _without_summary(_read_text(path, names, sep, encoding), known)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -167,8 +169,7 @@ def _frame(rows: Iterator[_Row], names: Sequence[str], lines: int, from_text: bo
         _check_size(sum(map(len, chunks)) + len(chunk), named)
         numbers = [number for number, _ in chunk]
         chunks.append(pd.DataFrame([fitted(*row) for row in chunk], numbers, dtype=dtype))
-    frame = pd.concat(chunks).set_axis([*header, *[""] * width][:width], axis="columns")
-    return _without_summary(frame)
+    return pd.concat(chunks).set_axis([*header, *[""] * width][:width], axis="columns")
 
 
 def _header_position(top: Sequence[_Row], names: Sequence[str]) -> int:
@@ -187,11 +188,12 @@ def _header_position(top: Sequence[_Row], names: Sequence[str]) -> int:
     return max(range(len(top)), key=rank)
 
 
-def _without_summary(frame: pd.DataFrame) -> pd.DataFrame:
+def _without_summary(frame: pd.DataFrame, known: Collection[str]) -> pd.DataFrame:
     """Drop last rows that start with a word like "Total" that no other row has there."""
     while len(frame) > 2:
         position, cell = next(item for item in enumerate(frame.iloc[-1]) if not _blank(item[1]))
-        if not _SUMMARY.fullmatch(name_key(cell)) or (frame.iloc[:, position] == cell).sum() > 1:
+        is_summary = _SUMMARY.fullmatch(name_key(cell)) and cell.strip() not in known
+        if not is_summary or (frame.iloc[:, position] == cell).sum() > 1:
             break
         warn(f"Leaving out row {frame.index[-1]}, which starts with {quoted(cell)}.")
         frame = frame.iloc[:-1]

@@ -9,6 +9,7 @@ from keras_fame.tabular._names import quoted
 
 _THOUSANDS = {".": ",' \u00a0\u202f\u2019", ",": ".' \u00a0\u202f\u2019"}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
+_WEEKDAY = "(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _CLOCK = r"(?:,?[ t]+\d{1,2}[:\d].*)?"
 _YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
 _YEAR_LAST = r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}/\d{1,2}/\d\d|\d\d[-.]\d\d[-.]\d\d"
@@ -66,7 +67,8 @@ def read_numbers(texts: pd.Series, notation: Notation) -> pd.Series:
 
 
 def is_date(texts: pd.Series) -> pd.Series:
-    return texts.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_WORDED}){_CLOCK}", case=False)
+    day = f"{_YEAR_FIRST}|{_YEAR_LAST}|{_WEEKDAY}(?:{_WORDED})"
+    return texts.str.fullmatch(f"(?:{day}){_CLOCK}", case=False)
 
 
 def read_dates(texts: pd.Series, notation: Notation) -> pd.Series:

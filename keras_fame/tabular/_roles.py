@@ -123,7 +123,7 @@ def _read_target(
             f"The target {quoted(cells.name)} holds dates. Predict a duration instead."
         )
     if kind_of(values) == "number":
-        whole = not (present % 1).any()
+        whole = not (present % 1).any() and present.abs().max() < 2**63
         few = present.nunique() <= min(_FEW_VALUES, len(present) / 2)
         if task == "regression" or not (task or (whole and few)):
             return values, False
@@ -144,7 +144,7 @@ def _read_target(
             "classes nor numbers. Check --target."
         )
     for label in values.dropna().unique():
-        if label.lower() in MISSING_WORDS:
+        if label.lower() in (*MISSING_WORDS, "?"):
             warn(
                 f"The target has a class {quoted(label)}. If that means no label, pass it to --na."
             )

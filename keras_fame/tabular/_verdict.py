@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 TITLES = {
-    "percolated": "the network trained with auxiliary columns",
+    "percolated": "the network with auxiliary columns",
     "no_aux": "the network without auxiliary columns",
     "shuffled_aux": "the network with shuffled auxiliary columns",
     "linear": "a linear model",
@@ -91,7 +91,8 @@ def aux_sentence(losses: Losses) -> str:
         f"{_error(losses, 'no_aux')} without ({_difference(losses, 'percolated', 'no_aux')})"
     )
     if aux_effect(losses) == "unclear" and losses.difference("percolated", "no_aux").is_gain:
-        sentence += f", but shuffled columns reached {_error(losses, 'shuffled_aux')}"
+        control = _error(losses, "shuffled_aux")
+        sentence += f", but it was not clearly below the {control} of the same columns shuffled"
     return sentence + "."
 
 

@@ -175,6 +175,18 @@ def test_predict_names_what_is_wrong(folders, table, tmp_path, capfd, name, cont
     assert message in error
 
 
+def test_a_last_row_of_totals_is_left_out_unless_it_starts_with_a_known_category(
+    folders, predict, plant, tmp_path
+):
+    rows = plant.loc[10:13, ["site", "Flow (m³/h)", "running", "day"]]
+    rows.loc[13, "site"] = "Average"
+    description = shutil.copytree(folders["yield"], tmp_path / "out") / "table.json"
+    description.write_text(description.read_text().replace('"a, b"', '"Average"'))
+
+    assert len(predict(folders["yield"], rows)) == 3
+    assert len(predict(description.parent, rows)) == 4
+
+
 def test_a_table_without_rows_gives_the_header_alone(folders, predict, plant):
     assert predict(folders["yield"], plant[:0]).to_dict() == {"prediction": {}}
 

@@ -96,6 +96,7 @@ SAME = {
     "month first": text(date="%m/%d/%y"),
     "dotted dates": text(date="%d.%m.%Y %H:%M"),
     "month names": text(date="%d %b %Y"),
+    "weekdays": text(date="%A, %B %d, %Y"),
     "time zones": text(date="%Y-%m-%dT02:00:00+02:00"),
     "words for missing": text().replace(",,2024", ",n/a,2024").replace(",8,\n", ",8,NULL\n"),
     "padding with NUL": text().replace("Zürich", "Zürich\0"),
@@ -243,6 +244,7 @@ def test_a_table_beyond_a_limit_is_refused(read, tmp_path, monkeypatch, unit, su
         ("1 2 3 4", ["--task=classification"], [1, 2, 3, 4]),
         ("01 02 3+ 01", ["--categorical=yield"], ["01", "02", "3+", "01"]),
         ("1 2 3 4", [], None),
+        ("1e20 2e20 2e20 1e20", [], None),
         ("0.5 1.5 0.5 1.5", [], None),
         ("1 2 2 1", ["--task=regression"], None),
     ],
@@ -252,6 +254,14 @@ def test_the_task_follows_the_target_unless_it_is_given(read, cells, flags, labe
 
     assert table.classify == (labels is not None)
     assert table.target.dropna().tolist() == (labels or [float(cell) for cell in cells.split()])
+
+
+@pytest.mark.parametrize("label", ["NA", "?"])
+def test_a_class_that_may_mean_no_label_gets_a_warning(read, label):
+    with pytest.warns(TableWarning, match="If that means no label, pass it to --na"):
+        table = read(f"x,yield\n1,low\n2,high\n3,{label}\n")
+
+    assert table.target.tolist() == ["low", "high", label]
 
 
 def test_columns_with_a_role_and_text_identifiers_are_not_main_columns(read):

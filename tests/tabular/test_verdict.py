@@ -45,7 +45,7 @@ def test_rows_that_err_together_still_get_an_interval_that_covers_the_truth():
         (10, 20, "helped", "helped: the held-out error rate was 10.0% with them and 20.0% without"),
         (30, 20, "hurt", "hurt: .*difference \\+10.0 points, 95% interval \\+4.0 to \\+16.0"),
         (19, 20, "unclear", "no clear evidence"),
-        (10, 11, "unclear", "no clear evidence.*but shuffled columns reached 11.0%"),
+        (10, 11, "unclear", "no clear evidence.*not clearly below the 11.0% of the same"),
     ],
 )
 def test_a_gain_counts_only_against_both_controls(percolated, shuffled, effect, sentence):
