@@ -1,5 +1,6 @@
 """Reading the file of typical inputs that `export` calibrates and verifies on."""
 
+import functools
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,12 @@ def _read_arrays(path: Path) -> Any:
 def _read_csv(path: Path) -> Any:
     import pandas as pd
 
+    # Numbers read alike in UTF-8 and in a Windows code page, whatever the header holds.
+    read = functools.partial(pd.read_csv, path, encoding_errors="replace")
     # pandas heads unnamed columns 0, 1, 2, and may write its index as a first column with no name.
-    first = pd.read_csv(path, header=None, nrows=1).iloc[0].dropna().tolist()
+    first = read(header=None, nrows=1).iloc[0].dropna().tolist()
     is_header = any(isinstance(cell, str) for cell in first) or first == list(range(len(first)))
-    table = pd.read_csv(path, header=0 if is_header else None)
+    table = read(header=0 if is_header else None)
     return table.drop(columns="Unnamed: 0", errors="ignore")
 
 

@@ -73,10 +73,16 @@ def test_a_model_from_another_command_keeps_its_labels_and_columns(classifier):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"index": False}, {"index": False, "header": False}, {"header": list("abcdef")}],
+    [
+        {},
+        {"index": False},
+        {"index": False, "header": False},
+        {"header": list("abcdef")},
+        {"header": list("°µéabc"), "encoding": "cp1252"},
+    ],
 )
 def test_a_csv_file_gives_the_same_rows_with_any_header_or_index(rows, options):
-    pd.DataFrame(rows).to_csv("rows.csv", encoding="utf-8-sig", **options)
+    pd.DataFrame(rows).to_csv("rows.csv", **{"encoding": "utf-8-sig", **options})
     np.testing.assert_allclose(read_calibration(Path("rows.csv"), None), rows, rtol=1e-6)
 
 
