@@ -10,8 +10,8 @@ from keras import ops
 from keras_fame._types import Tensor
 from keras_fame.tabular._schema import Column
 
-CLIP = 5.0
-
+_CLIP = 5.0
+_ENOUGH_GAPS = 5
 _DAY = 86_400
 _PERIODS = (_DAY, 7 * _DAY, 365.25 * _DAY)
 _BATCH_VALUES = 4_000_000
@@ -33,7 +33,7 @@ class _Block:
 
     def __call__(self, filled: Tensor, missing: Tensor) -> Tensor:
         centred = ops.subtract(self.raw(filled, missing), self.mean)
-        features = ops.clip(ops.multiply(centred, self.scale), -CLIP, CLIP)
+        features = ops.clip(ops.multiply(centred, self.scale), -_CLIP, _CLIP)
         if self.formula is None:
             return features
         return ops.multiply(features, ops.subtract(1.0, ops.take(missing, self.sources, axis=1)))
@@ -42,8 +42,10 @@ class _Block:
 class Encoder:
     """Standardizes numbers and one-hot categories, and puts the mean in place of a missing value.
 
-    A column with gaps in training also gets a feature that marks them. A date also gets the sine
-    and cosine of its place in the day, week and year, for the periods that training covers twice.
+    A date also gets the sine and cosine of its place in the day, week and year, for the periods
+    that training covers twice. A column with several gaps in training also gets a feature that
+    marks them. It is centred but not scaled up: the network would use a rare, large marker to
+    memorize those rows, and then err on every row in which the column is missing.
     """
 
     def __init__(self, columns: Sequence[Column], matrix: np.ndarray) -> None:
@@ -73,9 +75,7 @@ def _measure(block: _Block, matrix: np.ndarray) -> None:
     raw = in_batches(lambda batch: block.raw(*_fill(batch)), matrix, len(block.sources))
     block.mean, block.scale = np.zeros((2, len(block.sources)), "float32")
     for index, source in enumerate(block.sources):
-        values = raw[:, index].astype("float64")
-        if block.formula is not None:
-            values = values[~np.isnan(matrix[:, source])]
+        values = raw[~np.isnan(matrix[:, source]), index].astype("float64")
         # A feature that never varied keeps scale 0: training says nothing about its changes.
         if len(values) and values.std() > 1e-30 and np.ptp(values) > 0:
             block.mean[index], block.scale[index] = values.mean(), 1 / values.std()
@@ -119,6 +119,8 @@ def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
         if _covers(matrix[~gaps[:, index], index], period)
         for phase in (0, np.pi / 2)
     ]
+    marked = np.flatnonzero((gaps.sum(axis=0) >= _ENOUGH_GAPS) & ~gaps.all(axis=0))
+    gap_shares = gaps.mean(axis=0)[marked].astype("float32")
     level_sources, codes = np.array(levels, "float32").reshape(-1, 2).T
     wave_sources, periods, phases = np.array(waves, "float32").reshape(-1, 3).T
 
@@ -130,7 +132,7 @@ def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
         _Block(np.array(numbers, "int32"), lambda values: values),
         _Block(level_sources.astype("int32"), lambda x: ops.cast(ops.equal(x, codes), "float32")),
         _Block(wave_sources.astype("int32"), wave, 0 * periods, np.full_like(periods, 2**0.5)),
-        _Block(np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0)).astype("int32"), None),
+        _Block(marked.astype("int32"), None, gap_shares, np.ones_like(gap_shares)),
     ]
     return [block for block in blocks if len(block.sources)]
 

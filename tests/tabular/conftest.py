@@ -24,7 +24,7 @@ def plant():
         }
     )
     gaps = np.eye(rows, 7, dtype=bool)
-    gaps[::5, -1] = True
+    gaps[::5, -1] = gaps[40:50, 2] = True
     return table.mask(gaps)
 
 

@@ -26,11 +26,12 @@ def test_a_number_is_standardized_and_clipped():
     np.testing.assert_allclose(features, [[0.5], [5], [-5], [0]])
 
 
-def test_a_gap_in_training_becomes_the_mean_and_gets_a_marker():
-    values = np.array([1, np.nan, 2, 6])
+@pytest.mark.parametrize(("gaps", "features"), [(4, 1), (5, 2)])
+def test_a_gap_becomes_the_mean_and_five_in_training_get_an_unscaled_marker(gaps, features):
+    values = np.tile([1, np.nan, 2, 6], gaps)
 
-    expected = [np.nan_to_num(standardized(values)), standardized(np.isnan(values))]
-    np.testing.assert_allclose(encode(NUMBER, values).T, expected, atol=1e-6)
+    expected = [np.nan_to_num(standardized(values)), np.isnan(values) - 0.25]
+    np.testing.assert_allclose(encode(NUMBER, values).T, expected[:features], atol=1e-6)
 
 
 @pytest.mark.parametrize("training", [[0.1] * 7, [np.nan] * 7])
@@ -59,7 +60,7 @@ def test_a_date_gets_waves_for_the_periods_that_training_covers():
 
 
 def test_small_batches_and_the_symbolic_model_give_the_same_features(monkeypatch):
-    matrix = np.array([[1, 0], [np.nan, 1], [4, np.nan], [2, 1], [0, 0]], "float32")
+    matrix = np.array([[1, 0], [np.nan, 1], [4, np.nan], [2, 1], [0, 0]] * 5, "float32")
     encoder = Encoder([NUMBER, Column("c", "category", ["a", "b"])], matrix)
     inputs = keras.Input((2,))
     monkeypatch.setattr(_encoder, "_BATCH_VALUES", 512)
