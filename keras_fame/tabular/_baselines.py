@@ -15,11 +15,15 @@ from keras_fame.tabular._schema import describe, to_matrix
 from keras_fame.tabular._splits import split_rows
 
 _PENALTIES = np.logspace(-2, 4, 7)
+# From the most flexible to the least. Few rows try all but the first, and many all but the last.
 _TREES = [
+    {"max_leaf_nodes": [31], "learning_rate": [0.1], "max_iter": [400]},
     {"max_leaf_nodes": [31], "learning_rate": [0.1]},
     {"max_leaf_nodes": [8], "learning_rate": [0.1], "min_samples_leaf": [5]},
     {"max_leaf_nodes": [4], "learning_rate": [0.05]},
+    {"max_leaf_nodes": [4], "learning_rate": [0.05], "max_iter": [25]},
 ]
+_MANY_ROWS = 2_000
 _SMALL = 50_000
 """Up to this many values, cross-validation is cheap and threads cost more than they save."""
 _TUNING_ROWS = 50_000
@@ -29,11 +33,12 @@ def baseline_predictions(train: Data, test: Data, seed: int) -> dict[str, np.nda
     """Fit a linear model and gradient boosting on the network's features, each tuned likewise."""
     features, test_features = _features(train, test)
     targets = train.targets[train.has_label]
+    trees = _TREES[:-1] if len(targets) >= _MANY_ROWS else _TREES[1:]
     if train.classes is None:
         scoring = "neg_mean_squared_error"
         candidates = {
             "linear": (Ridge(), {"alpha": _PENALTIES}),
-            "boosting": (HistGradientBoostingRegressor(random_state=seed), _TREES),
+            "boosting": (HistGradientBoostingRegressor(random_state=seed), trees),
         }
     else:
         scoring = "accuracy"
@@ -42,7 +47,7 @@ def baseline_predictions(train: Data, test: Data, seed: int) -> dict[str, np.nda
         boosting = HistGradientBoostingClassifier(early_stopping=stopping, random_state=seed)
         candidates = {
             "linear": (LogisticRegression(max_iter=300), {"C": 1 / _PENALTIES}),
-            "boosting": (boosting, _TREES),
+            "boosting": (boosting, trees),
         }
     small = features.size * (1 if train.classes is None else len(train.classes)) <= _SMALL
     splits = _tuning_splits(train, seed)[: 3 if small else 1]

@@ -115,3 +115,10 @@ def test_the_report_needs_no_other_file_and_keeps_names_as_text(tmp_path):
     assert " ".join(report["verdict"]) == comparison.verdict
     pd.testing.assert_frame_equal(pd.DataFrame(report["scores"], dtype=float).T, comparison.scores)
     assert np.sum(report["confusion"]["counts"]) == len(comparison.held_out)
+
+
+def test_boosting_on_many_rows_learns_an_interaction_that_the_linear_model_cannot():
+    x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
+    errors = compare(FaMeRegressor(random_state=0), x, x.prod(axis=1), refit=False).scores["error"]
+
+    assert errors["boosting"] < 0.1 * errors["linear"]
