@@ -31,13 +31,14 @@ def input_names(columns: Sequence[Column]) -> list[str]:
 
 def from_named_columns(columns: Sequence[Column], names: Sequence[str]) -> keras.Model:
     """A model from one input for each column to the matrix that `to_matrix` would make."""
-    inputs, values = {}, []
-    for column, name in zip(columns, names, strict=True):
-        is_text = column.kind == "category"
-        # The key names the input. A layer of that name could clash with an operation, like "cast".
-        inputs[name] = keras.Input((), dtype="string" if is_text else "float32", name=f"in-{name}")
-        values.append(_codes(inputs[name], column) if is_text else inputs[name])
-    return keras.Model(inputs, ops.stack(values, axis=1), name="named_columns")
+    raw = [keras.Input((), dtype="string" if c.kind == "category" else "float32") for c in columns]
+    values = [
+        _codes(x, c) if c.kind == "category" else x for x, c in zip(raw, columns, strict=True)
+    ]
+    # A model of its own keeps the names of operations, like "cast", from clashing with an input's.
+    to_matrix = keras.Model(raw, ops.stack(values, axis=1), name="to-matrix")
+    inputs = {n: keras.Input((), dtype=x.dtype, name=n) for n, x in zip(names, raw, strict=True)}
+    return keras.Model(inputs, to_matrix(list(inputs.values())), name="named_columns")
 
 
 def _codes(texts: Tensor, column: Column) -> Tensor:
