@@ -138,7 +138,7 @@ def _read_target(
             .groupby(values)
             .transform("first")
         )
-    if is_identifier(values):
+    elif is_identifier(values):
         raise ValueError(
             f"The target {quoted(cells.name)} is text that hardly repeats, so it is neither "
             "classes nor numbers. Check --target."

@@ -241,6 +241,7 @@ def test_a_table_beyond_a_limit_is_refused(read, tmp_path, monkeypatch, unit, su
         ("10 2.0 2 10", [], [10, 2, 2, 10]),
         ("yes no no yes", [], ["yes", "no", "no", "yes"]),
         ("TRUE false true false", [], ["TRUE", "false", "TRUE", "false"]),
+        ("True False " * 15, [], ["True", "False"] * 15),
         ("1 2 3 4", ["--task=classification"], [1, 2, 3, 4]),
         ("01 02 3+ 01", ["--categorical=yield"], ["01", "02", "3+", "01"]),
         ("1 2 3 4", [], None),
