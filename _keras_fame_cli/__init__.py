@@ -7,6 +7,7 @@ anything imports Keras. Each command is a module with a docstring, `add_argument
 
 import argparse
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -28,9 +29,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
 
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    logging.getLogger("tensorflow").disabled = True
     try:
         with _native_logs_silenced():
             _COMMANDS[args.command].run(args)
+    except BrokenPipeError:  # The reader has gone, as `head` does. Python flushes again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
     except (ValueError, OSError) as error:
         print(f"keras-fame: error: {error}", file=sys.stderr)
         return 1

@@ -93,7 +93,7 @@ def _training(x: np.ndarray, y: np.ndarray, classify: bool, steps: int, seed: in
     random = np.random.default_rng(seed)
     for step in range(steps):
         if step % 10 == 0:
-            model.optimizer.learning_rate = 0.003 * (1 + math.cos(math.pi * step / steps)) / 2
+            model.optimizer.learning_rate = 0.006 * (1 + math.cos(math.pi * step / steps)) / 2
         rows = random.integers(len(x), size=BATCH)
         model.step((x[rows], y[rows].astype("float32")))
         if (step + 1) % (STEPS // CHECKS) == 0:
@@ -107,7 +107,7 @@ def _network(inputs: int, outputs: int, classify: bool) -> keras.Model:
     hidden = [keras.layers.Dense(128, "silu") for _ in range(2)]
     model = keras.Sequential([keras.Input((inputs,)), *hidden, keras.layers.Dense(outputs)])
     loss = keras.losses.CategoricalCrossentropy(from_logits=True) if classify else "mse"
-    model.compile(keras.optimizers.AdamW(weight_decay=0.26), loss)
+    model.compile(keras.optimizers.AdamW(weight_decay=0.13), loss)
     model.optimizer.build(model.trainable_variables)
     model.step = tf.function(model.train_step)
     return model

@@ -1,5 +1,6 @@
 """Checking arrays, and batching them so that few labels are not lost among many rows."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -87,7 +88,15 @@ def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.da
     # Replicas split a batch into runs, and each should get both kinds of row.
     interleaved = np.argsort(np.concatenate([np.arange(n) / n for _, n in pools]), kind="stable")
 
-    def epoch(key: Tensor) -> tf.data.Dataset:
+    # Dataset.random and shuffle would mix in TensorFlow's global seed.
+    keys = itertools.count((seed or 0) * 2**20)
+
+    def next_key() -> np.int64:
+        return np.int64(next(keys))
+
+    @tf.autograph.experimental.do_not_convert
+    def epoch(_: Tensor) -> tf.data.Dataset:
+        key = tf.reshape(tf.numpy_function(next_key, [], tf.int64), ())
         drawn = []
         for number, (pool, count) in enumerate(pools):
             shape = (math.ceil(steps * count / len(pool)), len(pool))
@@ -100,11 +109,14 @@ def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.da
         return tf.data.Dataset.from_tensor_slices(index)
 
     tensors = keras.tree.map_structure(tf.constant, rows)
-    keys = tf.data.Dataset.random(seed or 0, rerandomize_each_iteration=True).take(1)
-    indices = keys.flat_map(epoch).apply(tf.data.experimental.assert_cardinality(steps))
-    return _without_autotuning(
-        indices.map(lambda index: tf.nest.map_structure(lambda t: tf.gather(t, index), tensors))
-    )
+
+    @tf.autograph.experimental.do_not_convert
+    def batch(index: Tensor) -> Nest:
+        return tf.nest.map_structure(lambda tensor: tf.gather(tensor, index), tensors)
+
+    indices = tf.data.Dataset.range(1).flat_map(epoch)
+    indices = indices.apply(tf.data.experimental.assert_cardinality(steps))
+    return _without_autotuning(indices.map(batch))
 
 
 def with_numeric_flags(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -112,9 +124,12 @@ def with_numeric_flags(dataset: tf.data.Dataset) -> tf.data.Dataset:
     x = dataset.element_spec[0]
     if not is_bundle(x) or "has_label" not in x:
         return dataset
-    return dataset.map(
-        lambda x, *rest: ({**x, "has_label": tf.cast(x["has_label"], "float32")}, *rest)
-    )
+
+    @tf.autograph.experimental.do_not_convert
+    def cast(x: Nest, *rest: Nest) -> Nest:
+        return {**x, "has_label": tf.cast(x["has_label"], "float32")}, *rest
+
+    return dataset.map(cast)
 
 
 def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) -> tf.data.Dataset:

@@ -1,14 +1,12 @@
 """How far one prediction is from another, in the units of the compiled loss."""
 
+import math
 from typing import Any
 
 import keras
 from keras import losses, ops
 
 from keras_fame._types import Tensor
-
-_TEMPERATURE = 0.5
-"""A teacher trained under noise is underconfident, so its class probabilities are sharpened."""
 
 _DISTANCES = (losses.MeanAbsoluteError, losses.Huber, losses.LogCosh)
 _DISTANCE_FUNCTIONS = (losses.mean_absolute_error, losses.huber, losses.get("log_cosh"))
@@ -30,12 +28,12 @@ class Divergence:
         elif loss in _DISTANCE_FUNCTIONS:
             self.distance = loss
 
-    def __call__(self, teacher: Tensor, student: Tensor) -> Tensor:
-        """Return one value for each row."""
+    def __call__(self, teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Tensor:
+        """Return one value for each row. A temperature below 1 sharpens the teacher's classes."""
         teacher, student = ops.cast(teacher, "float32"), ops.cast(student, "float32")
         if not self.is_entropy:
             return _row_means(self.distance(teacher, student))
-        log_p, log_q = self._log(teacher, _TEMPERATURE), self._log(student)
+        log_p, log_q = self._log(teacher, temperature), self._log(student)
         return _row_means(ops.sum(ops.exp(log_p) * (log_p - log_q), axis=-1))
 
     def spread(self, prediction: Tensor) -> Tensor:
@@ -43,6 +41,11 @@ class Divergence:
         prediction = ops.stop_gradient(ops.cast(prediction, "float32"))
         mean = ops.mean(prediction, axis=0, keepdims=True) + ops.zeros_like(prediction)
         return ops.mean(self(prediction, mean))
+
+    def difficulty(self, prediction: Tensor) -> float:
+        """Return a factor above 1 for many classes, of whose loss one column explains less."""
+        classes = prediction.shape[self.axis] if self.is_entropy and not self.is_binary else 2
+        return math.sqrt(math.log2(max(classes or 2, 2)))
 
     def _log(self, prediction: Tensor, temperature: float = 1.0) -> Tensor:
         """Return log-probabilities with the classes on the last axis."""

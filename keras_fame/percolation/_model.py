@@ -41,13 +41,14 @@ class PercolativeModel(keras.Model):
         selection: `"natural_gradient"`, `"simple_gradient"`, or `None` to keep every column.
         seed: An integer that makes gates, batches and the default networks repeatable.
         phase_fractions: Each phase's share of the first `fit`'s epochs, in any unit.
-        gate_cost: A column is kept if it lowers the loss by more than `gate_cost / labelled rows`
-            of the loss, counting at most 1,000 rows. Lower it to keep more columns.
+        gate_cost: A column is kept if it explains more than about `gate_cost / labelled rows` of
+            the target, counting at most 1,000 rows. Lower it to keep more columns.
         correlation_weight: The weight of `CorrelationPenalty` during selection.
-        distillation_weight: How strongly the predictions follow those made with auxiliary input,
-            from percolation on.
+        distillation_weight: How strongly the predictions follow those made with all auxiliary
+            input. 0 leaves only the paper's feature loss.
         adversarial_step: Each row's main input is moved uphill on the loss by this share of the
-            distance to its nearest neighbour in the batch. 0 saves a pass.
+            distance to its nearest neighbour in the batch, and twice as far before percolation.
+            0 saves a pass.
         main_dropout: The share of rows whose main features are hidden before percolation, so that
             the auxiliary input has to explain them.
         main_learning_rate_factor: Scales the updates of `main_network`, for a pretrained one.
@@ -75,11 +76,11 @@ class PercolativeModel(keras.Model):
         selection: str | None = "natural_gradient",
         seed: int | None = None,
         *,
-        phase_fractions: Sequence[float] = (0.125, 0.25, 0.125, 0.5),
-        gate_cost: float = 7.0,
+        phase_fractions: Sequence[float] = (3, 2, 1, 6),
+        gate_cost: float = 2.0,
         correlation_weight: float = 0.1,
-        distillation_weight: float = 3.0,
-        adversarial_step: float = 0.06,
+        distillation_weight: float = 2.0,
+        adversarial_step: float = 0.07,
         main_dropout: float = 0.3,
         main_learning_rate_factor: float = 1.0,
         normalize_losses: bool = True,
@@ -310,6 +311,8 @@ class PercolativeModel(keras.Model):
             self._build_from(
                 keras.tree.map_structure_up_to(dtypes, keras.KerasTensor, config["shapes"], dtypes)
             )
+            if self.compiled and not self.optimizer.built:  # Keras Tuner loads weights next.
+                self.optimizer.build(self.trainable_variables)
 
     def get_config(self) -> dict[str, Any]:
         network = self._network

@@ -19,15 +19,17 @@ from keras_fame.percolation._network import Network, Teacher
 from keras_fame.percolation._settings import Settings
 from keras_fame.regularizers import CorrelationPenalty, GatePenalty, _noise
 
-_JUDGED_WITHOUT_MAIN = 0.7
+_JUDGED_WITHOUT_MAIN = 0.9
 """The share of rows whose main features are hidden while gates are judged."""
 _MOST_ROWS_PRICED = 1000
 """More labels than this lower the gates' cost no further, since steps on θ would be too noisy."""
 _RAMP = 2 / 3
 """The share of percolation after which all auxiliary input is dropped."""
-_TEACHER_ON_LABELLED = 0.25
-_FEATURES_IN_FINE_TUNING = 0.125
-_TEACHER_STEP = 1.0
+_TEACHER_ON_LABELLED = 0.5
+"""The teacher's weight on rows that have a label, against 1 on the others."""
+_SELF_TEACHING, _FEATURES_IN_FINE_TUNING = 0.75, 0.125
+"""The weights of two further terms, as shares of `distillation_weight`."""
+_GUESS_TEMPERATURE = 0.7
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Phase:
     Attributes:
         frozen: The parts of the network that do not move.
         drop_probability: The paper's `p`.
+        step_factor: Multiplies `adversarial_step`.
     """
 
     frozen: tuple[str, ...] = ()
@@ -87,22 +90,40 @@ class Phase:
 
 
 class Pretraining(Phase):
-    """Everything learns the task from the main input and randomly gated auxiliary input."""
+    """Everything learns the task from the main input and randomly gated auxiliary input.
 
-    step_factor = _TEACHER_STEP
+    A classifier also teaches itself on unlabelled rows: what it says of a whole row without noise
+    is the target for that row gated and noisy.
+    """
+
+    step_factor = 2.0  # The auxiliary input stays put, so the label holds over a longer step.
 
     def __init__(self, parts: Parts, batch: Batch) -> None:
         super().__init__(parts, batch)
         self.gates = parts.gate.sample(batch.rows)
         self.aux = self._gated(self.gates)
         self.shown = self._keep((batch.rows,), self.settings.main_dropout)
+        self.guess = None
+        has_spare_rows = batch.has_label is not None
+        if has_spare_rows and self.divergence.is_entropy and self.settings.distillation_weight:
+            aux = self._gated(parts.gate.probabilities[None])
+            with parts.network.without_effects():
+                self.guess = parts.network(batch.main, aux=aux, training=False)[1]
+
+    def _trust(self) -> Tensor:
+        """Return how much its own guesses count, from 0 to 1."""
+        return self.parts.schedule.progress(_schedule.PRETRAINING)
 
     def losses(self, x: Nest) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         _, prediction = self.parts.network(
             x, aux=self.aux, shown=self.shown, frozen=self.frozen, training=True
         )
-        task = self.batch.task_loss(self.parts.model, prediction)
-        return prediction, task, {"task_loss": task}
+        terms = {"task_loss": self.batch.task_loss(self.parts.model, prediction)}
+        if self.guess is not None:
+            weight = _SELF_TEACHING * self.settings.distillation_weight * self._trust()
+            divergence = self.divergence(self.guess, prediction, _GUESS_TEMPERATURE)
+            terms["distillation_loss"] = weight * _mean_over(divergence, 1 - self.batch.labelled)
+        return prediction, sum(terms.values()), terms
 
 
 class Selection(Pretraining):
@@ -117,8 +138,12 @@ class Selection(Pretraining):
         with self.parts.network.without_effects():
             self.main_features = parts.network.main(batch.main, training=False)
 
+    def _trust(self) -> Tensor:
+        return 1.0
+
     def penalties(self, prediction: Tensor) -> dict[str, Tensor]:
         self.unit = self._unit(prediction)
+        self.difficulty = self.divergence.difficulty(prediction)
         return {"correlation_loss": ops.mean(self._correlation(self.gates)[1])}
 
     def _features(self, gates: Tensor, shown: Tensor = None) -> Tensor:
@@ -149,7 +174,9 @@ class Selection(Pretraining):
         def objective(draws: list[Tensor]) -> list[Tensor]:
             losses = ops.stack([selection_loss(gates) for gates in draws])
             if settings.normalize_losses:
-                losses = ops.divide_no_nan(losses, ops.stop_gradient(ops.mean(ops.abs(losses))))
+                # What is left plus what the model explains: the loss of knowing nothing.
+                whole = ops.stop_gradient(ops.mean(ops.abs(losses))) + self.unit
+                losses = ops.divide_no_nan(losses * self.difficulty, whole)
             return ops.unstack(losses + GatePenalty(settings.gate_cost)(ops.stack(draws)) / labels)
 
         rule, theta = _selection.RULES[str(settings.selection)], gate.probabilities.value
@@ -174,13 +201,9 @@ class _Transfer(Phase):
     def _transfer_losses(self, features: Tensor, prediction: Tensor) -> tuple[Tensor, Tensor]:
         taught_features, taught_prediction = self.lesson
         distance = self.feature_distance(taught_features, ops.cast(features, "float32"))
-        divergence = self.divergence(taught_prediction, prediction)
-
-        def mean_over(rows: Tensor) -> Tensor:
-            return ops.divide_no_nan(ops.sum(divergence * rows), ops.sum(rows))
-
-        labelled = self.batch.labelled
-        distillation = mean_over(1 - labelled) + _TEACHER_ON_LABELLED * mean_over(labelled)
+        divergence, labelled = self.divergence(taught_prediction, prediction), self.batch.labelled
+        distillation = _mean_over(divergence, 1 - labelled)
+        distillation += _TEACHER_ON_LABELLED * _mean_over(divergence, labelled)
         return (
             self._unit(taught_prediction) * ops.mean(distance),
             self.settings.distillation_weight * distillation,
@@ -237,6 +260,10 @@ class FineTuning(_Transfer):
             weight = _FEATURES_IN_FINE_TUNING * self.settings.distillation_weight
             terms["feature_loss"] = weight * feature
         return prediction, sum(terms.values()), terms
+
+
+def _mean_over(values: Tensor, rows: Tensor) -> Tensor:
+    return ops.divide_no_nan(ops.sum(values * rows), ops.sum(rows))
 
 
 PHASE_TYPES = (Pretraining, Selection, Percolation, FineTuning)

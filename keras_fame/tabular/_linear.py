@@ -43,5 +43,4 @@ def _ridge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _standardized(rows: Rows, selected: np.ndarray) -> np.ndarray:
     gate = AuxGate(seed=0)
     gate.adapt([rows.aux])
-    z = np.hstack(keras.tree.flatten(gate(rows.aux, gates=selected[None].astype("float32"))))
-    return z
+    return np.hstack(keras.tree.flatten(gate(rows.aux, gates=selected[None].astype("float32"))))

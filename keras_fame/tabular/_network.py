@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from keras_fame._types import Nest
 from keras_fame.layers import FaMeDense
 from keras_fame.percolation import PercolativeModel
 from keras_fame.tabular._rows import Rows
@@ -16,7 +17,7 @@ from keras_fame.transforms import collapse
 
 _UNITS, _FACTORS, _BATCH = 128, 64, 128
 _STEPS_PER_CALL = 10
-_EPOCHS, _LEAST_EPOCHS = 24, 4
+_EPOCHS, _LEAST_STEPS = (4, 12, 24), 25
 _TRACED_MODELS_KEPT = 4
 
 _traced: collections.OrderedDict[str, PercolativeModel] = collections.OrderedDict()
@@ -37,22 +38,23 @@ def fit_network(
     *,
     steps: int,
     learning_rate: float,
-    teacher_rate: float = 2.0,
     **settings: Any,
 ) -> Run:
-    """Train a network: through every phase if there is auxiliary input, and else as it is."""
-    x = {"main": rows.features, "has_label": rows.has_label}
+    """Train a network through the phases.
+
+    Without auxiliary input the teacher sees the main input alone, and is still worth having: it
+    learns from unlabelled rows, and its answers keep the student from memorizing labels.
+    """
+    x = {"main": rows.features, "aux": rows.aux, "has_label": rows.has_label}
     if rows.aux is None:
-        settings |= {"selection": None, "phase_fractions": (0, 0, 0, 1)}
-        x["has_label"] = rows.has_label
-    else:
-        x["aux"] = rows.aux
-    epochs = int(np.clip(steps // (8 * 40) * 8, 8, _EPOCHS)) if steps >= 80 else _LEAST_EPOCHS
+        x["aux"] = np.full((len(rows.features), 1), np.nan, "float32")
+        settings |= {"selection": None, "phase_fractions": (5, 0, 0, 7)}
+    epochs = max(count for count in _EPOCHS if count == _EPOCHS[0] or steps >= count * _LEAST_STEPS)
     per_epoch = math.ceil(steps / epochs)
     if per_epoch > _STEPS_PER_CALL:
         per_epoch = round(per_epoch / _STEPS_PER_CALL) * _STEPS_PER_CALL
-    course = _Course(learning_rate, teacher_rate, progress, has_teacher=rows.aux is not None)
-    with _new_model(rows, seed, settings) as model:
+    with _new_model(rows, x["aux"], seed, settings) as model:
+        course = _Course(learning_rate, model.get_config()["phase_fractions"], progress)
         history = model.fit(
             x,
             rows.targets,
@@ -62,7 +64,8 @@ def fit_network(
             callbacks=[course],
             verbose=0,
         )
-        return Run(collapse(model), history.history, np.array(course.gates))
+        gates = np.array(course.gates)
+        return Run(collapse(model), history.history, gates[:, :0] if rows.aux is None else gates)
 
 
 class _Course(keras.callbacks.Callback):
@@ -72,20 +75,20 @@ class _Course(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, rate: float, teacher_rate: float, progress: Callable[[float], None], has_teacher: bool
+        self, rate: float, phase_fractions: Sequence[float], progress: Callable[[float], None]
     ) -> None:
         super().__init__()
-        self.rate, self.progress, self.teacher_rate = rate, progress, teacher_rate
-        self.teacher_share = 0.375 if has_teacher else 0
+        self.rate, self.progress = rate, progress
+        self.teacher_share = sum(phase_fractions[:2]) / sum(phase_fractions)
         self.gates: list[np.ndarray] = []
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         done = (len(self.gates) + batch / self.params["steps"]) / self.params["epochs"]
         if done < self.teacher_share:
-            peak, share = self.teacher_rate * self.rate, done / self.teacher_share
+            share = done / self.teacher_share
         else:
-            peak, share = self.rate, (done - self.teacher_share) / (1 - self.teacher_share)
-        self.model.optimizer.learning_rate = peak * (1 + math.cos(math.pi * share)) / 2
+            share = (done - self.teacher_share) / (1 - self.teacher_share)
+        self.model.optimizer.learning_rate = self.rate * (1 + math.cos(math.pi * share)) / 2
         self.progress(done)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -93,13 +96,15 @@ class _Course(keras.callbacks.Callback):
 
 
 @contextlib.contextmanager
-def _new_model(rows: Rows, seed: int, settings: Mapping[str, Any]) -> Iterator[PercolativeModel]:
+def _new_model(
+    rows: Rows, aux: Nest, seed: int, settings: Mapping[str, Any]
+) -> Iterator[PercolativeModel]:
     """Lend an untrained model.
 
     Tracing the phases takes longer than training on a small table, so a model of the same shape
     that has been traced is given the new one's variables instead.
     """
-    inputs = {"main": rows.features} | ({} if rows.aux is None else {"aux": rows.aux})
+    inputs = {"main": rows.features, "aux": aux}
     shapes = keras.tree.map_structure(lambda array: (None, *array.shape[1:]), inputs)
     new = _untrained(rows, seed, **settings)
     new.build(shapes)
@@ -118,12 +123,7 @@ def _new_model(rows: Rows, seed: int, settings: Mapping[str, Any]) -> Iterator[P
 
 
 def _untrained(
-    rows: Rows,
-    seed: int,
-    noise_stddev: float,
-    weight_decay: float,
-    scale: float = 0.1,
-    **settings: Any,
+    rows: Rows, seed: int, noise_stddev: float, weight_decay: float, **settings: Any
 ) -> PercolativeModel:
     def initializer(offset: int, scale: float = 1.0) -> keras.Initializer:
         return keras.initializers.VarianceScaling(scale, seed=seed + offset)
@@ -142,7 +142,7 @@ def _untrained(
         )
 
     model = PercolativeModel(
-        hidden("hidden_1", 1, scale),
+        hidden("hidden_1", 1, 0.1),
         keras.layers.Dense(rows.outputs, kernel_initializer=initializer(3), name="head"),
         percolative_network=hidden("hidden_2", 2, 1.0),
         seed=seed,

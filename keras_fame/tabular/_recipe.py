@@ -1,5 +1,7 @@
 """How the estimators train: their settings, and the choices made on inner validation."""
 
+import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from keras_fame.percolation import PercolativeModel
 from keras_fame.tabular._linear import fit_linear
 from keras_fame.tabular._network import Run, fit_network
 from keras_fame.tabular._rows import Rows
@@ -55,16 +58,21 @@ def train(
     the weights of the network and of the linear path beside it are chosen on inner validation.
     """
     report = progress or (lambda stage, share: None)
-    settings = _defaults(rows) | {"steps": None, **(settings or {})}
-    trials, paths = settings.pop("tune", 0), settings.pop("path_weights", [1.0, 0.0])
-    chooses = settings["steps"] is None
-    settings["steps"] = settings["steps"] or _defaults(rows)["steps"]
+    defaults, given = _defaults(rows), dict(settings or {})
+    trials, paths = given.pop("tune", 0), given.pop("path_weights", [1.0, 0.0])
+    chooses = not given.get("steps")
+    settings = defaults | given | {"steps": given.get("steps") or defaults["steps"]}
     validation = _Validation(rows, seed, report)
     if trials and validation.splits:
         space = {k: (settings.get(k, d), values) for k, (d, values) in _space(rows).items()}
-        settings |= search(space, lambda s: validation(settings | s)[1], trials, seed)[0]
+        numbers = itertools.count(1)
+
+        def score(trial: dict[str, Any]) -> np.ndarray:
+            return validation(settings | trial, f"trial {next(numbers)} of {trials}")[1]
+
+        settings |= search(space, score, trials, seed)[0]
     if chooses and validation.splits:
-        paths = validation(settings)[0]
+        paths = validation(settings, "validating")[0]
 
     run = fit_network(rows, seed, lambda share: report("training", share), **settings)
     network = _with_linear_path(run, rows, paths, seed)
@@ -76,24 +84,25 @@ def _defaults(rows: Rows) -> dict[str, Any]:
     plenty = max(rows.has_label.sum() / _FEW_LABELS, 1)
     return {
         "steps": min(round(_STEPS * plenty**0.3), _MOST_STEPS),
-        "learning_rate": 0.003,
+        "learning_rate": 0.006,
         "noise_stddev": round(float(0.46 * plenty**-0.2), 2),
-        "weight_decay": round(float(0.26 * plenty**-0.5), 3),
+        "weight_decay": round(float(0.13 * plenty**-0.5), 3),
     }
 
 
 def _space(rows: Rows) -> dict[str, tuple[float, Range]]:
-    defaults = _defaults(rows)
-    space = {
-        "learning_rate": (defaults["learning_rate"], Range(1e-3, 1e-2, log=True)),
-        "noise_stddev": (defaults["noise_stddev"], Range(0.05, 1.0)),
-        "weight_decay": (defaults["weight_decay"], Range(0.003, 1.0, log=True)),
-        "adversarial_step": (0.06, Range(0.0, 0.2)),
+    ranges = {
+        "learning_rate": Range(1e-3, 2e-2, log=True),
+        "noise_stddev": Range(0.05, 1.0),
+        "weight_decay": Range(0.003, 1.0, log=True),
+        "adversarial_step": Range(0.0, 0.2),
+        "distillation_weight": Range(0.3, 10.0, log=True),
     }
     if rows.aux is not None:
-        space["distillation_weight"] = (3.0, Range(0.3, 10.0, log=True))
-        space["gate_cost"] = (7.0, Range(1.0, 20.0, log=True))
-    return space
+        ranges["gate_cost"] = Range(0.3, 10.0, log=True)
+    parameters = inspect.signature(PercolativeModel).parameters
+    defaults = {name: parameter.default for name, parameter in parameters.items()} | _defaults(rows)
+    return {name: (defaults[name], values) for name, values in ranges.items()}
 
 
 class _Validation:
@@ -114,23 +123,21 @@ class _Validation:
         splits = [(seen, new) for seen, new in splits if rows.has_label[seen].sum() > 2]
         self.splits = splits[:1] if splits and len(splits[0][1]) >= _VALIDATED_ENOUGH else splits
 
-    def __call__(self, settings: Mapping[str, Any]) -> tuple[list[float], np.ndarray]:
+    def __call__(self, settings: Mapping[str, Any], stage: str) -> tuple[list[float], np.ndarray]:
         """Return the best weights for the two paths, and each row's loss under them."""
-        return _blend(*self.predict(settings), self.rows.classes is not None)
-
-    def predict(self, settings: Mapping[str, Any]) -> list[np.ndarray]:
         short = {**settings, "steps": round(settings["steps"] * _FOLD_STEPS)}
         parts = []
         for index, (seen, new) in enumerate(self.splits):
 
             def progress(share: float, done: int = index) -> None:
-                self.report("validating", (done + share) / len(self.splits))
+                self.report(stage, (done + share) / len(self.splits))
 
             training, x = self.rows.take(seen), self.rows.features[new]
             run = fit_network(training, self.seed, progress, **short)
             kernel, bias = fit_linear(training, _selected(run), self.seed)
             parts.append((run.network(x).numpy(), x @ kernel + bias, self.rows.targets[new]))
-        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+        network, linear, targets = map(np.concatenate, zip(*parts, strict=True))
+        return _blend(network, linear, targets, self.rows.classes is not None)
 
 
 def _blend(
