@@ -70,15 +70,15 @@ def _score_row(name: str, report: Mapping[str, Any]) -> str:
 
 def _sections(report: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     gates, history = report["gates"], report["history"]
-    phases = history.get("phase", []) if gates else []
-    if gates and gates[0]["probabilities"]:
+    phases = history["phase"]
+    if gates:
         kept = sum(gate["selected"] for gate in gates)
         note = f"The probability of keeping each column. Selection kept {kept} of {len(gates)}."
         note += _first(_charts.MAX_GATES, len(gates), "columns")
         yield "Auxiliary columns", note, _charts.gate_chart(gates, phases)
 
     note = f"Of {TITLES['percolated' if gates else 'no_aux']}, on the training rows."
-    if phases:
+    if len(set(phases)) > 1:
         note += " Each phase has a loss of its own, so compare levels only within a phase."
     yield "Training loss", note, _charts.loss_chart(history, phases)
 
