@@ -119,6 +119,12 @@ class FaMeLayer(NoisyLayer):
         )
         return channels
 
+    def _activate(self, x: Tensor) -> Tensor:
+        if self.activation is activations.silu:
+            # TensorFlow's SiLU registers a gradient that keeps every traced graph in memory.
+            return x * activations.sigmoid(x)
+        return self.activation(x)
+
     @property
     def kernel(self) -> Tensor:
         """The effective weight `W = V U`, in the shape of the stock layer's kernel."""

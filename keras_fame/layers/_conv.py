@@ -118,7 +118,7 @@ class FaMeConv(FaMeLayer):
         if self.bias is not None:
             trailing = (1,) * rank if self._channels_first else ()
             outputs = ops.add(outputs, ops.reshape(self.bias, (self.filters, *trailing)))
-        return self.activation(outputs)
+        return self._activate(outputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         stock = self._stock_class(**self._geometry(), name=self.name)

@@ -95,7 +95,7 @@ class FaMeDense(FaMeLayer):
         outputs = ops.matmul(factors, self.kernel_out)
         if self.bias is not None:
             outputs = ops.add(outputs, self.bias)
-        return self.activation(outputs)
+        return self._activate(outputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)

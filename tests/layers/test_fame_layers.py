@@ -79,6 +79,13 @@ def test_positional_arguments_are_the_stock_layers(fame, stock):
     assert ours[-1] == "bias_constraint"
 
 
+def test_silu_is_the_stock_activation():
+    layer, x = FaMeDense(3, "silu"), np.linspace(-9, 9, 12, dtype="float32").reshape(4, 3)
+    y = numpy(layer(x))
+    z = x @ numpy(layer.kernel)
+    np.testing.assert_allclose(y, z / (1 + np.exp(-z)), atol=1e-5)
+
+
 def test_a_training_pass_is_the_papers_equation_6():
     layer = FaMeDense(3, "relu", bias_initializer="ones", factors=5, noise_stddev=0.7, seed=1)
     x = np.random.default_rng(0).normal(size=(8, 4)).astype("float32")
