@@ -4,12 +4,17 @@ On a CPU this is several times faster than Philox or Threefry, but only when com
 use the constants of Chris Wellons's public-domain `triple32` hash. It is not cryptographic.
 """
 
-import math
+import functools
 
 import numpy as np
 from keras import ops
 
 from keras_fame._types import Tensor
+
+# A least-squares fit of sqrt(2) erfinv(x) / x in w = -log(1 - x^2), highest power first. Its
+# relative error is under 2e-5 for every sample of `uniform`, and it is cheaper than `erfinv`.
+_NUMERATOR = (0.008076315, 0.07561684, 0.4216414, 1.253305)
+_DENOMINATOR = (0.000423778, 0.02813503, 0.07449497, 1.0)
 
 
 def _mix(x: Tensor, key: Tensor) -> Tensor:
@@ -36,4 +41,15 @@ def uniform(size: Tensor, seed: Tensor) -> Tensor:
 
 def normal(size: Tensor, seed: Tensor) -> Tensor:
     """Return `size` float32 samples of N(0, 1), which reach 5.3 standard deviations."""
-    return math.sqrt(2) * ops.erfinv(2 * uniform(size, seed) - 1)
+    return normal_quantile(uniform(size, seed))
+
+
+def normal_quantile(p: Tensor) -> Tensor:
+    """Return the inverse of the normal distribution function."""
+    x = 2 * p - 1
+    w = -ops.log((1 - x) * (1 + x))
+
+    def polynomial(coefficients: tuple[float, ...]) -> Tensor:
+        return functools.reduce(lambda total, c: total * w + c, coefficients)
+
+    return x * polynomial(_NUMERATOR) / polynomial(_DENOMINATOR)

@@ -47,14 +47,22 @@ def uniform(shape: Sequence[Tensor], generator: keras.random.SeedGenerator) -> T
     """Return float32 samples of U[0, 1) that differ between `tf.distribute` replicas."""
     if _BACKEND == "tensorflow":
         return _tensorflow.uniform(shape, generator)
-    return keras.random.uniform(shape, dtype="float32", seed=generator)
+    return keras.random.uniform(shape, dtype="float32", seed=_next_seed(generator))
 
 
 def normal(shape: Sequence[Tensor], generator: keras.random.SeedGenerator) -> Tensor:
     """Return float32 samples of N(0, 1) that differ between `tf.distribute` replicas."""
     if _BACKEND == "tensorflow":
         return _tensorflow.normal(shape, generator)
-    return keras.random.normal(shape, dtype="float32", seed=generator)
+    return keras.random.normal(shape, dtype="float32", seed=_next_seed(generator))
+
+
+def _next_seed(generator: keras.random.SeedGenerator) -> Tensor:
+    seed = generator.next()
+    if _BACKEND != "torch":
+        return seed
+    # Keras seeds PyTorch with the seed plus the count of draws, so seed 1 would replay seed 0.
+    return ops.stack([seed[0] * 1_640_531_527, seed[1]])
 
 
 def mean_one_noise(

@@ -88,8 +88,8 @@ def test_a_config_survives_json(case):
 @every_layer
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
 def test_another_precision_gives_its_dtype_and_the_same_values(case, policy):
-    if policy == "float64" and BACKEND == "jax":
-        pytest.skip("JAX has no float64 by default")
+    if policy == "float64" and BACKEND != "tensorflow":
+        pytest.skip("Keras computes in float32 there, in its stock layers too")
     (plain, x), (layer, _) = make(case), make(case, dtype=policy)
     expected = run(plain, x)
     noisy = layer(x, training=True)

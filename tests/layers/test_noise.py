@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from keras_fame.layers import FaMeDense, MultiplicativeNoise
+from keras_fame.regularizers import _hash
 from keras_fame.regularizers._noise import force_noise
 
 SIZE = 2**18
@@ -105,3 +106,10 @@ def test_replicas_draw_independent_noise(width):
     for i, later in enumerate(draws):
         for earlier in draws[:i]:
             assert_independent(earlier, later)
+
+
+def test_the_fitted_quantile_is_accurate_out_to_the_last_sample():
+    bits = np.unique(np.geomspace(1, 2**22, 5000).astype(int)) - 1
+    p = (np.concatenate([bits, 2**23 - 1 - bits]) + 0.5) / 2**23
+    fitted = _hash.normal_quantile(keras.ops.convert_to_tensor(p, "float32"))
+    np.testing.assert_allclose(keras.ops.convert_to_numpy(fitted), stats.norm.ppf(p), rtol=2e-5)
