@@ -36,7 +36,9 @@ def run(args: argparse.Namespace) -> None:
             flush=True,
         )
 
-        model = _percolate({"main": x, "aux": z, "has_label": has_label}, np.where(has_label, y, -1))
+        model = _percolate(
+            {"main": x, "aux": z, "has_label": has_label}, np.where(has_label, y, -1)
+        )
         print("Training a plain network for as many steps", file=sys.stderr)
         plain = _train_plain(x[has_label], y[has_label])
         print("Exporting and verifying the model", file=sys.stderr)

@@ -87,7 +87,9 @@ def _real(task: str, data: Path) -> Table:
     if task == "MNIST halves":
         return halves(*read_mnist(data / "mnist", "train"))
     if task == "Multiple Features":
-        main, aux = (pd.read_csv(tables / f"mfeat-{name}.csv").to_numpy() for name in ("fou", "kar"))
+        main, aux = (
+            pd.read_csv(tables / f"mfeat-{name}.csv").to_numpy() for name in ("fou", "kar")
+        )
         return main[:, :-1], aux[:, :-1], main[:, -1].astype(int)
     if task == "Gas turbine":
         table = pd.concat([pd.read_csv(tables / f"gt_{year}.csv") for year in (2011, 2012, 2013)])

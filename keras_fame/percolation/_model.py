@@ -77,7 +77,7 @@ class PercolativeModel(keras.Model):
         seed: int | None = None,
         *,
         phase_fractions: Sequence[float] = (3, 2, 1, 6),
-        gate_cost: float = 2.0,
+        gate_cost: float = 1.7,
         correlation_weight: float = 0.1,
         distillation_weight: float = 2.0,
         adversarial_step: float = 0.07,

@@ -160,6 +160,8 @@ class Selection(Pretraining):
     def move_gates(self) -> None:
         gate, schedule, settings = self.parts.gate, self.parts.schedule, self.settings
         labels = ops.cast(ops.minimum(schedule.labelled_rows, _MOST_ROWS_PRICED), "float32")
+        rule, theta = _selection.RULES[str(settings.selection)], gate.probabilities.value
+        price = GatePenalty(rule.price * settings.gate_cost)
         shown = None
         if settings.main_dropout:
             shown = self._keep((self.batch.rows,), _JUDGED_WITHOUT_MAIN)
@@ -177,9 +179,8 @@ class Selection(Pretraining):
                 # What is left plus what the model explains: the loss of knowing nothing.
                 whole = ops.stop_gradient(ops.mean(ops.abs(losses))) + self.unit
                 losses = ops.divide_no_nan(losses * self.difficulty, whole)
-            return ops.unstack(losses + GatePenalty(settings.gate_cost)(ops.stack(draws)) / labels)
+            return ops.unstack(losses + price(ops.stack(draws)) / labels)
 
-        rule, theta = _selection.RULES[str(settings.selection)], gate.probabilities.value
         gradient = rule.gradient(objective, theta, lambda: gate.sample(self.batch.rows))
         # Without a label in the batch, only the reasons to close a gate would be heard.
         gradient = gradient * ops.max(self.batch.labelled)

@@ -40,11 +40,13 @@ class Rule(NamedTuple):
     gradient: Callable[[Objective, Tensor, Callable[[], Tensor]], Tensor]
     rate: float
     """The natural gradient is about an eighth of the simple one, so it takes longer steps."""
+    price: float
+    """The slope at an open gate understates what closing it costs, so that rule pays less."""
 
 
 RULES = {
-    "natural_gradient": Rule(natural_gradient, 2.5),
-    "simple_gradient": Rule(simple_gradient, 0.3),
+    "natural_gradient": Rule(natural_gradient, 2.5, 1.0),
+    "simple_gradient": Rule(simple_gradient, 0.3, 0.5),
 }
 
 

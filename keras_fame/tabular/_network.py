@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from keras_fame.percolation import PercolativeModel
 from keras_fame.tabular._rows import Rows
 from keras_fame.transforms import collapse
 
-_UNITS, _FACTORS, _BATCH = 128, 64, 128
+_UNITS, _FACTORS = 128, 64
 _STEPS_PER_CALL = 10
 _EPOCHS, _LEAST_STEPS = (4, 12, 24), 25
 _TRACED_MODELS_KEPT = 4
@@ -37,6 +38,7 @@ def fit_network(
     progress: Callable[[float], None],
     *,
     steps: int,
+    batch_size: int,
     learning_rate: float,
     **settings: Any,
 ) -> Run:
@@ -58,7 +60,7 @@ def fit_network(
         history = model.fit(
             x,
             rows.targets,
-            batch_size=_BATCH,
+            batch_size=batch_size,
             epochs=epochs,
             steps_per_epoch=per_epoch,
             callbacks=[course],
@@ -116,10 +118,26 @@ def _new_model(
             variable.assign(value)
         for variable in model.optimizer.variables:
             variable.assign(keras.ops.zeros_like(variable))
-    yield model
+    with _without_retracing_advice():
+        yield model
     _traced[key] = model
     if len(_traced) > _TRACED_MODELS_KEPT:
         _traced.popitem(last=False)
+
+
+@contextlib.contextmanager
+def _without_retracing_advice() -> Iterator[None]:
+    """TensorFlow takes the phases of successive short runs for one function traced too often."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "triggered tf.function retracing" not in record.getMessage()
+
+    logger = logging.getLogger("tensorflow")
+    logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)
 
 
 def _untrained(

@@ -81,11 +81,13 @@ def train(
 
 
 def _defaults(rows: Rows) -> dict[str, Any]:
+    """More labels get longer, faster and less regularized training."""
     plenty = max(rows.has_label.sum() / _FEW_LABELS, 1)
     return {
         "steps": min(round(_STEPS * plenty**0.3), _MOST_STEPS),
-        "learning_rate": 0.006,
-        "noise_stddev": round(float(0.46 * plenty**-0.2), 2),
+        "batch_size": 128 if plenty < 4 else 256,
+        "learning_rate": round(float(0.006 * min(plenty**0.2, 2)), 4),
+        "noise_stddev": round(float(0.46 * plenty**-0.4), 2),
         "weight_decay": round(float(0.13 * plenty**-0.5), 3),
     }
 
