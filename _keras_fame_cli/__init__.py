@@ -52,7 +52,7 @@ def _native_logs_silenced() -> Iterator[None]:
     """
     sys.stderr.flush()
     with (
-        open(os.dup(2), "w", buffering=1, errors="backslashreplace") as screen,
+        os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace") as screen,
         open(os.devnull, "w") as sink,  # noqa: PTH123
         contextlib.redirect_stderr(screen),
     ):

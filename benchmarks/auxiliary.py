@@ -1,6 +1,6 @@
 """Do auxiliary inputs help? Six tasks, with peers, controls and an ablation.
 
-    python benchmarks/auxiliary.py DATA [--parts peers estimator ablation sparse] [--seeds 10]
+    python benchmarks/auxiliary.py --data-dir DATA [--parts peers estimator ablation sparse]
 
 DATA holds mnist/ and tables/, as docs/benchmarks/auxiliary.md describes. Each finished run is kept
 in --results, so the script resumes, and processes with different --tasks can share that file.
@@ -92,7 +92,7 @@ def runs(part: str, task: str, seed: int, data: Path):
 def main() -> None:
     parts = ["peers", "estimator", "ablation", "sparse"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tasks", nargs="+", choices=SYNTHETIC + REAL, default=SYNTHETIC + REAL)
     parser.add_argument("--seeds", type=int, default=10)
@@ -101,7 +101,9 @@ def main() -> None:
     results = Results(args.results)
     for part in args.parts:
         for task in args.tasks:
-            todo = [(s, *run) for s in range(args.seeds) for run in runs(part, task, s, args.data)]
+            todo = [
+                (s, *run) for s in range(args.seeds) for run in runs(part, task, s, args.data_dir)
+            ]
             # One method's seeds run together, since they reuse its traced training steps.
             for seed, regime, method, measure in sorted(todo, key=lambda run: run[1:3]):
                 key = {"task": task, "regime": regime, "method": method, "seed": seed}

@@ -1,11 +1,11 @@
 """The methods that the estimators are compared with. Each returns predictions for the test rows."""
 
 import functools
-import math
 import warnings
 
 import keras
 import numpy as np
+import tensorflow as tf
 from auxiliary_tasks import Split
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -55,7 +55,7 @@ def plain_network(split: Split, seed: int) -> np.ndarray:
 
 
 def distillation(split: Split, seed: int) -> np.ndarray:
-    """Generalized distillation (Lopez-Paz et al. 2016), on the unlabelled rows too if there are any.
+    """Generalized distillation (Lopez-Paz et al. 2016), on any unlabelled rows too.
 
     Validation chooses the teacher's input, and whether the student also sees the true labels.
     """
@@ -91,25 +91,28 @@ def _training(x: np.ndarray, y: np.ndarray, classify: bool, steps: int, seed: in
     for variable in model.optimizer.variables:
         variable.assign(keras.ops.zeros_like(variable))
     random = np.random.default_rng(seed)
-    for step in range(steps):
-        if step % 10 == 0:
-            model.optimizer.learning_rate = 0.006 * (1 + math.cos(math.pi * step / steps)) / 2
-        rows = random.integers(len(x), size=BATCH)
-        model.step((x[rows], y[rows].astype("float32")))
-        if (step + 1) % (STEPS // CHECKS) == 0:
-            yield model
+    schedule = 0.006 * (1 + np.cos(np.pi * np.arange(steps) / steps)) / 2
+    for rates in schedule.astype("float32").reshape(-1, STEPS // CHECKS):
+        rows = random.integers(len(x), size=(len(rates), BATCH))
+        model.train_on_batches(x[rows], y[rows].astype("float32"), rates)
+        yield model
 
 
 @functools.cache
 def _network(inputs: int, outputs: int, classify: bool) -> keras.Model:
-    import tensorflow as tf
-
     hidden = [keras.layers.Dense(128, "silu") for _ in range(2)]
     model = keras.Sequential([keras.Input((inputs,)), *hidden, keras.layers.Dense(outputs)])
     loss = keras.losses.CategoricalCrossentropy(from_logits=True) if classify else "mse"
     model.compile(keras.optimizers.AdamW(weight_decay=0.13), loss)
     model.optimizer.build(model.trainable_variables)
-    model.step = tf.function(model.train_step)
+
+    @tf.function(jit_compile=True)
+    def train_on_batches(x, y, rates):
+        for step in tf.range(len(rates)):
+            model.optimizer.learning_rate = rates[step]
+            model.train_step((x[step], y[step]))
+
+    model.train_on_batches = train_on_batches
     return model
 
 

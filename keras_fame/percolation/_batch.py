@@ -104,7 +104,7 @@ class Batch:
 
     def update_metrics(self, model: keras.Model, prediction: Tensor) -> None:
         """Update the compiled metrics from the labelled rows."""
-        values = (self.y, prediction, self.sample_weight)
+        values: tuple[Tensor, ...] = (self.y, prediction, self.sample_weight)
         if self.has_label is not None:
             # Weights would not do: Keras passes them to `weighted_metrics` only.
             keep = tf.where(self.has_label)[:, 0]

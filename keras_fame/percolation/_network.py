@@ -66,7 +66,8 @@ class Network(keras.Model):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.main, self.branch, self.percolative, self.head = main, branch, percolative, head
+        self.main, self.branch, self.head = main, branch, head
+        self.percolative: Any = percolative  # The default needs the main features' width.
         self.autocast = False  # The user's layers choose their own precision.
 
     def declared_input(self, x: Nest) -> Nest:

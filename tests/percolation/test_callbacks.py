@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import subprocess
 import sys
@@ -79,7 +80,7 @@ def test_a_process_killed_in_each_phase_resumes_there_with_all_its_state(tmp_pat
         )
         assert result.returncode == (0 if last_epoch < 0 else -9), result.stderr
         runs.append([json.loads(line) for line in result.stdout.splitlines()])
-    for killed, resumed in zip(runs, runs[1:], strict=False):
+    for killed, resumed in itertools.pairwise(runs):
         assert resumed[0] == killed[-1]
     assert [run[0][1] for run in runs[1:]] == [
         "pretraining",

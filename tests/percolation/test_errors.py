@@ -56,7 +56,7 @@ def test_a_refused_fit_can_be_repeated_with_mended_data():
     with pytest.raises(ValueError, match="infinite"):
         fit(model, {"main": X, "aux": spoiled(Z, np.inf)}, Y)
     assert_trained(model, fit(model, {"main": X, "aux": Z[:, :2]}, Y))
-    with pytest.raises(ValueError, match='built for "aux" with 2 columns.*3 columns'):
+    with pytest.raises(ValueError, match=r'built for "aux" with 2 columns.*3 columns'):
         fit(model)
 
 
