@@ -95,6 +95,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tasks", nargs="+", choices=SYNTHETIC + REAL, default=SYNTHETIC + REAL)
+    parser.add_argument("--methods", nargs="+", help="only these rows of the tables")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--results", type=Path, default=Path("results/auxiliary.jsonl"))
     args = parser.parse_args()
@@ -107,7 +108,7 @@ def main() -> None:
             # One method's seeds run together, since they reuse its traced training steps.
             for seed, regime, method, measure in sorted(todo, key=lambda run: run[1:3]):
                 key = {"task": task, "regime": regime, "method": method, "seed": seed}
-                if not results.find(**key):
+                if method in (args.methods or [method]) and not results.find(**key):
                     results.add(**key, **measure())
 
 

@@ -106,7 +106,7 @@ def _network(inputs: int, outputs: int, classify: bool) -> keras.Model:
     model.compile(keras.optimizers.AdamW(weight_decay=0.13), loss)
     model.optimizer.build(model.trainable_variables)
 
-    @tf.function(jit_compile=True)
+    @tf.function
     def train_on_batches(x, y, rates):
         for step in tf.range(len(rates)):
             model.optimizer.learning_rate = rates[step]

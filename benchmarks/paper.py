@@ -65,7 +65,7 @@ def compiled(name: str, rate: float, momentum: float, rows: int) -> keras.Model:
     return model
 
 
-def inspect(name: str, test: Rows, models: list[keras.Model]) -> Record:
+def inspect(name: str, test: Rows, most_samples: int, models: list[keras.Model]) -> Record:
     """Measure the first seed's share of zero activations, and sample its sub-networks."""
     x = images = keras.ops.convert_to_tensor(test[0])
     zeros = []
@@ -79,7 +79,7 @@ def inspect(name: str, test: Rows, models: list[keras.Model]) -> Record:
     mean_network = np.asarray(keras.ops.softmax(x), "float64")
     sampled = keras.Sequential([keras.Input((784,)), models[0], keras.layers.Softmax()])
     points = []
-    for samples in (1, 3, 10, 30, 100, 300, 1000):
+    for samples in [n for n in (1, 3, 10, 30, 100, 300) if n < most_samples] + [most_samples]:
         drawn = monte_carlo_predict(sampled, images, samples, batch_size=len(images))
         geometric = drawn.geometric_mean.astype("float64")
         geometric /= geometric.sum(1, keepdims=True)
@@ -121,8 +121,12 @@ def choose(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True, help="holds MNIST's four .gz files")
-    parser.add_argument("--updates", type=int, default=100_000, help="0 stops after the choice")
+    parser.add_argument("--updates", type=int, default=72_000, help="0 stops after the choice")
     parser.add_argument("--choice-updates", type=int, default=10_000)
+    parser.add_argument(
+        "--optimizer", type=float, nargs=2, metavar=("RATE", "MOMENTUM"), help="skips the choice"
+    )
+    parser.add_argument("--samples", type=int, default=1000, help="the most sub-networks to draw")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--results", type=Path, default=Path("results/paper.jsonl"))
@@ -130,7 +134,10 @@ def main() -> None:
 
     results = Results(args.results)
     train, test = read_mnist(args.data, "train"), read_mnist(args.data, "t10k")
-    optimizers = choose(args.networks, train, args.choice_updates, results)
+    if args.optimizer:
+        optimizers = dict.fromkeys(args.networks, args.optimizer)
+    else:
+        optimizers = choose(args.networks, train, args.choice_updates, results)
     if not args.updates:
         return
     jobs = [
@@ -139,7 +146,7 @@ def main() -> None:
             functools.partial(compiled, name, *optimizers[name], len(train[0])),
             args.updates,
             args.seeds,
-            functools.partial(inspect, name, test),
+            functools.partial(inspect, name, test, args.samples),
         )
         for name in args.networks
     ]

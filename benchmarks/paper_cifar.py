@@ -67,7 +67,7 @@ def compiled(method: str, rate: float, level: float, classes: int, updates: int)
 
 def whitened(train: Rows, held_out: Rows) -> list[Rows]:
     """Normalize each image's contrast, and whiten with the statistics of `train`."""
-    contrast, whitening = ContrastNormalization(), ZCAWhitening()
+    contrast, whitening = ContrastNormalization(dtype="float32"), ZCAWhitening(dtype="float32")
     images = [contrast(x.astype("float32") / 255) for x, _ in (train, held_out)]
     whitening.adapt(images[0], batch_size=20 * BATCH)
     labels = [y.ravel().astype("int32") for _, y in (train, held_out)]
@@ -77,8 +77,8 @@ def whitened(train: Rows, held_out: Rows) -> list[Rows]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True, help="the .npz file")
-    parser.add_argument("--updates", type=int, default=8_000, help="0 stops after the choice")
-    parser.add_argument("--choice-updates", type=int, default=1_500)
+    parser.add_argument("--updates", type=int, default=6_000, help="0 stops after the choice")
+    parser.add_argument("--choice-updates", type=int, default=1_000)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--results", type=Path, default=Path("results/paper_cifar.jsonl"))
     args = parser.parse_args()

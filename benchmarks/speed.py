@@ -9,6 +9,7 @@ with both, and the same composed of stock Keras layers. Memory is measured in a 
 import argparse
 import itertools
 import multiprocessing
+import os
 import resource
 import time
 from collections.abc import Callable
@@ -48,7 +49,9 @@ def factored(form: str, width: int, factors: int, is_conv: bool) -> list[keras.L
 def training_step(network: str, form: str, jit_compile: bool) -> Callable[[], object]:
     """Return a function that takes one step. It avoids `fit`, whose epochs end with a wait."""
     shape, sizes = NETWORKS[network]
-    stack = {"fame": [MultiplicativeNoise(0.5)], "stock": [layers.GaussianDropout(0.2)]}.get(form, [])
+    stack = {"fame": [MultiplicativeNoise(0.5)], "stock": [layers.GaussianDropout(0.2)]}.get(
+        form, []
+    )
     for i, (width, factors) in enumerate(sizes):
         is_conv = len(shape) == 4 and i < 3
         stack += factored(form, width, factors, is_conv)
@@ -103,9 +106,11 @@ def main() -> None:
 
     if args.only != "time":
         # First, because a child's peak starts at its parent's size.
+        os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"  # This allocator keeps statistics.
         runs = [(network, form, jit) for network, jit in cases for form in ("fame", "stock")]
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             peaks = np.reshape(pool.starmap(megabytes, runs, chunksize=1), (len(cases), 2, 2))
+        del os.environ["TF_CPU_ALLOCATOR_USE_BFC"]
         header = ["Tensors: FaMe", "Tensors: stock", "Process: FaMe", "Process: stock"]
         rows = [[*c, *(f"{n:.0f} MB" for n in p.T.flat)] for c, p in zip(cases, peaks, strict=True)]
         print(markdown_table(["Network", "`jit_compile`", *header], rows), end="\n\n")

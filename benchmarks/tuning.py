@@ -4,7 +4,7 @@
 
 DATA holds the folders mnist/ and fashion-mnist/, each with the four original files. Each seed
 draws its own labelled rows and its own settings; every method then tries those settings on those
-rows, by the protocol of `keras_fame.tuning.tune`. It takes minutes on a GPU and days on a CPU.
+rows, by the protocol of `keras_fame.tuning.tune`. It takes about 20 minutes on one core.
 """
 
 import argparse
@@ -28,7 +28,7 @@ class Method(NamedTuple):
     factorized: int
     """How many of the three layers are FaMe layers. With none, dropout follows the hidden ones."""
     bernoulli: bool = False
-    adversarial: bool = False
+    adversarial_step: float = 0.0
     hidden_noise: bool = True
     decay: bool = True
 
@@ -37,14 +37,17 @@ METHODS = {
     "FaMe": Method(2),
     "Dropout": Method(0, bernoulli=True),
     "GaussianDropout": Method(0),
-    "FaMe, adversarial": Method(2, adversarial=True),
-    "Dropout, adversarial": Method(0, bernoulli=True, adversarial=True),
-    "GaussianDropout, adversarial": Method(0, adversarial=True),
-    "FaMe, output layer too": Method(3),
-    "FaMe, Bernoulli noise": Method(2, bernoulli=True),
-    "FaMe, constant learning rate": Method(2, decay=False),
-    "Input noise alone": Method(0, hidden_noise=False),
 }
+# Each changes one thing in a method, and trains with the settings that the method's search chose.
+VARIANTS = {
+    "FaMe, output layer too": ("FaMe", {"factorized": 3}),
+    "FaMe, Bernoulli noise": ("FaMe", {"bernoulli": True}),
+    "FaMe, no factor noise": ("FaMe", {"hidden_noise": False}),
+    "FaMe, constant learning rate": ("FaMe", {"decay": False}),
+    "FaMe, adversarial": ("FaMe", {"adversarial_step": 0.05}),
+    "Dropout, adversarial": ("Dropout", {"adversarial_step": 0.05}),
+}
+METHODS |= {name: METHODS[base]._replace(**change) for name, (base, change) in VARIANTS.items()}
 TASKS = {
     "MNIST, 1,000": ("mnist", 1000),
     "MNIST, 5,000": ("mnist", 5000),
@@ -65,7 +68,7 @@ def draw_settings(seed: int, trial: int) -> dict[str, float]:
         "max_norm": (0, rng.choice([0, 1, 2, 4])),
         "input_noise": (0, rng.uniform(0, 1.2)),
         "additive_input_noise": (0, rng.uniform(0, 0.6)),
-        "adversarial_step": (0, rng.choice([0, 0.02, 0.05, 0.1])),
+        "placebo": (0, rng.choice(4)),  # Changes nothing, so its apparent effect is noise.
         "learning_rate": (1e-3, np.exp(rng.uniform(np.log(2e-4), np.log(1e-2)))),
     }
     return {name: float(f"{pair[trial > 0]:.2g}") for name, pair in default_and_drawn.items()}
@@ -111,7 +114,7 @@ class Benchmark:
     def train(self, method: Method, runs: list[Run]) -> np.ndarray:
         """Return the error and log loss of each run after each epoch."""
         table = pd.DataFrame([{**run["settings"], "seed": run["seed"]} for run in runs])
-        table = table.assign(bernoulli=method.bernoulli, decay=method.decay)
+        table = table.assign(**method._asdict())
         table["noise_stddev"] *= method.hidden_noise
         settings = {name: jnp.asarray(column.to_numpy()) for name, column in table.items()}
         weights = functools.partial(initial_weights, self.options.units, method.factorized)
@@ -120,7 +123,7 @@ class Benchmark:
         batches, scored = (np.stack(arrays) for arrays in zip(*rows, strict=True))
         scored, scores = jnp.asarray(scored), []
         for n, epoch in enumerate(batches.swapaxes(0, 1)):
-            schedule = (n * epoch.shape[1], self.options.steps, method.adversarial)
+            schedule = (n * epoch.shape[1], self.options.steps, method.adversarial_step > 0)
             state = batched.train(state, settings, epoch, self.x, self.y, *schedule)
             scores.append(batched.evaluate(state[0], scored, self.x, self.y))
         return np.array(scores, "float64").transpose(1, 2, 0)
@@ -144,22 +147,20 @@ class Benchmark:
                 self.results.add(**run, error=error, log_loss=log_loss)
         return list(map(finished().get, trials))
 
-    def search(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Return every trial, and the test scores of each search's best and first setting."""
-        searches = list(itertools.product(TASKS, range(self.options.seeds)))
-        trials = [(*search, n) for search in searches for n in range(self.options.trials)]
-        tried = pd.DataFrame(self.complete(name, "validation", trials))
-        losses = np.array(list(tried.log_loss))
-        losses = np.nan_to_num(losses, nan=np.inf).reshape(len(searches), self.options.trials, -1)
-        picks = [
-            (tuned, (*search, int(trial)), curves[trial].argmin())
-            for search, curves in zip(searches, losses, strict=True)
-            for tuned, trial in [(True, curves.min(axis=1).argmin()), (False, 0)]
-        ]
-        finals = self.complete(name, "test", [trial for _, trial, _ in picks])
-        return tried, pd.DataFrame(
-            run | {"tuned": tuned} | {key: run[key][epoch] for key in ("error", "log_loss")}
-            for (tuned, _, epoch), run in zip(picks, finals, strict=True)
+    def search(self, name: str) -> pd.DataFrame:
+        """Return every trial, with its lowest validation `loss` and the `epoch` that reached it."""
+        trials = itertools.product(TASKS, range(self.options.seeds), range(self.options.trials))
+        tried = pd.DataFrame(self.complete(name, "validation", list(trials)))
+        curves = np.nan_to_num(list(tried.log_loss), nan=np.inf)
+        return tried.assign(loss=curves.min(axis=1), epoch=curves.argmin(axis=1))
+
+    def test(self, name: str, trials: pd.DataFrame) -> pd.DataFrame:
+        """Train each search's best setting on all its rows, and score it at its best epoch."""
+        best = trials.loc[trials.groupby(["task", "seed"], sort=False).loss.idxmin()]
+        runs = self.complete(name, "test", list(zip(best.task, best.seed, best.trial, strict=True)))
+        return pd.DataFrame(
+            run | {key: run[key][epoch] for key in ("error", "log_loss")}
+            for run, epoch in zip(runs, best.epoch, strict=True)
         )
 
 
@@ -169,17 +170,18 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results/tuning.jsonl"))
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--units", type=int, default=512)
-    parser.add_argument("--batch-size", type=int, default=250)
-    parser.add_argument("--steps", type=int, default=1200)
-    parser.add_argument("--epochs", type=int, default=20, help="validations in each run")
-    parser.add_argument("--at-once", type=int, default=30, help="networks trained together")
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--units", type=int, default=128)
+    parser.add_argument("--batch-size", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--epochs", type=int, default=8, help="validations in each run")
+    parser.add_argument("--at-once", type=int, default=5, help="networks trained together")
     benchmark = Benchmark(parser.parse_args())
-    searches = {name: benchmark.search(name) for name in benchmark.options.methods}
-    print(tables.comparison(pd.concat([finals for _, finals in searches.values()])))
-    for name, (trials, _) in searches.items():
-        print(f"\n{name}\n\n{tables.effects(trials)}")
+    trials = {name: benchmark.search(name) for name in METHODS if name not in VARIANTS}
+    finals = [benchmark.test(name, tried) for name, tried in trials.items()]
+    untuned = benchmark.test("FaMe", trials["FaMe"].query("trial == 0"))
+    finals.append(untuned.assign(method="FaMe, untuned"))
+    finals += [benchmark.test(name, trials[base]) for name, (base, _) in VARIANTS.items()]
+    print(tables.comparison(pd.concat(finals)), tables.effects(trials["FaMe"]), sep="\n\n")
 
 
 if __name__ == "__main__":

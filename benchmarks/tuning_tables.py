@@ -18,9 +18,8 @@ def comparison(finals: pd.DataFrame) -> str:
     """Test scores over the seeds, and their paired differences from tuned FaMe."""
     rows = []
     for task, runs in finals.set_index("seed").groupby("task", sort=False):
-        fame = runs[runs.tuned & (runs.method == "FaMe")]
-        untuned = runs[~runs.tuned & (runs.method == "FaMe")].assign(method="FaMe, untuned")
-        for name, scores in pd.concat([runs[runs.tuned], untuned]).groupby("method", sort=False):
+        fame = runs[runs.method == "FaMe"]
+        for name, scores in runs.groupby("method", sort=False):
             rows.append([task, name])
             for key, digits in _DIGITS.items():
                 gap = _mean_and_error(scores[key] - fame[key], digits, "+")
@@ -39,9 +38,8 @@ def _bands(values: pd.Series) -> Iterator[tuple[str, pd.Series]]:
 
 def effects(trials: pd.DataFrame) -> str:
     """How far the validation log loss of a band's better trials lies above their search's best."""
-    loss = trials.log_loss.map(lambda curve: np.nan_to_num(curve, nan=np.inf).min())
-    best = loss.groupby([trials.task, trials.seed]).transform("min")
-    drawn = trials.assign(excess=100 * (loss / best - 1))[trials.trial > 0]
+    best = trials.groupby(["task", "seed"]).loss.transform("min")
+    drawn = trials.assign(excess=100 * (trials.loss / best - 1))[trials.trial > 0]
     tasks, rows = list(trials.task.unique()), []
     for name, values in pd.DataFrame(list(drawn.settings), drawn.index).items():
         for label, mask in _bands(values):

@@ -53,7 +53,7 @@ def signature(value: Any) -> str:
     is_plain_class = inspect.isclass(value) and not issubclass(value, tuple)
     parameters = inspect.signature(value.__init__ if is_plain_class else value).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
-    return str(inspect.Signature(bare))
+    return re.sub(r"<class '[\w.]*\.(\w+)'>", r"\1", str(inspect.Signature(bare)))
 
 
 def _markdown(section: re.Match[str]) -> str:

@@ -57,12 +57,12 @@ def normal(shape: Sequence[Tensor], generator: keras.random.SeedGenerator) -> Te
     return keras.random.normal(shape, dtype="float32", seed=_next_seed(generator))
 
 
-def _next_seed(generator: keras.random.SeedGenerator) -> Tensor:
-    seed = generator.next()
+def _next_seed(generator: keras.random.SeedGenerator) -> keras.random.SeedGenerator | int:
     if _BACKEND != "torch":
-        return seed
+        return generator
     # Keras seeds PyTorch with the seed plus the count of draws, so seed 1 would replay seed 0.
-    return ops.stack([seed[0] * 1_640_531_527, seed[1]])
+    seed, draws = generator.next().tolist()
+    return (seed * 1_640_531_527 + draws) % 2**32
 
 
 def mean_one_noise(

@@ -2,9 +2,8 @@
 
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,20 +22,20 @@ class Range:
     log: bool = False
 
 
-Space = Mapping[str, tuple[Any, Range | Sequence[Any]]]
-"""For each setting, its default and either a range or candidate values of any type."""
+Space = Mapping[str, tuple[float, Range]]
+"""For each setting, its default and its range."""
 
 
 def search(
-    space: Space, score: Callable[[dict[str, Any]], np.ndarray], trials: int, seed: int
-) -> tuple[dict[str, Any], pd.DataFrame]:
+    space: Space, score: Callable[[dict[str, float]], np.ndarray], trials: int, seed: int
+) -> tuple[dict[str, float], pd.DataFrame]:
     """Try the defaults and `trials - 1` other settings.
 
     Args:
         space: The settings to vary.
         score: Returns the loss of each validation row, for the same rows at every call. A
             non-finite loss marks the trial as diverged.
-        trials: How many settings to score, or fewer if `space` has no more.
+        trials: How many settings to score.
         seed: Fixes which settings are tried.
 
     Returns:
@@ -44,11 +43,8 @@ def search(
         `loss`, its `gain` over the defaults, the paired `standard_error` of that gain, and
         whether the trial was `chosen`.
     """
-    tried = [{name: default for name, (default, _) in space.items()}]
-    for settings in _draw(space, trials, seed):
-        if settings != tried[0] and len(tried) < trials:
-            tried.append(settings)
-
+    defaults = {name: default for name, (default, _) in space.items()}
+    tried = [defaults, *_draw(space, trials - 1, seed)]
     losses = np.array([score(dict(settings)) for settings in tried], "float64")
     losses[~np.isfinite(losses).all(axis=1)] = np.nan
     gains = pd.DataFrame(losses[0] - losses)
@@ -73,30 +69,19 @@ def _choose(table: pd.DataFrame) -> int:
     return int(winners["loss"].idxmin()) if len(winners) else 0
 
 
-def _draw(space: Space, count: int, seed: int) -> Iterator[dict[str, Any]]:
-    """Yield up to `count` distinct settings from Keras Tuner's random search."""
+def _draw(space: Space, count: int, seed: int) -> Iterator[dict[str, float]]:
+    """Yield `count` settings from Keras Tuner's random search."""
     import keras_tuner
 
-    def settings_for(hp: keras_tuner.HyperParameters) -> dict[str, Any]:
-        return {
-            name: hp.Float(
-                name, values.low, values.high, sampling="log" if values.log else "linear"
-            )
-            if isinstance(values, Range)
-            # By position, because a `Choice` holds neither `None` nor values of mixed types.
-            else values[hp.Choice(name, list(range(len(values))))]
-            for name, (_, values) in space.items()
-        }
-
+    hp = keras_tuner.HyperParameters()
+    for name, (_, values) in space.items():
+        hp.Float(name, values.low, values.high, sampling="log" if values.log else "linear")
     with tempfile.TemporaryDirectory() as folder:
         # The oracle steps its seed by one for each value drawn, and takes 0 to mean "unseeded".
         start = int(np.random.default_rng(seed).integers(1, 2**30))
         oracle = keras_tuner.RandomSearch(
-            settings_for, max_trials=count, seed=start, directory=folder
+            lambda hp: None, hyperparameters=hp, max_trials=count, seed=start, directory=folder
         ).oracle
         oracle.verbose = 0
         for index in range(count):
-            trial = oracle.create_trial(tuner_id=str(index))
-            if trial.status != "RUNNING":
-                return
-            yield settings_for(trial.hyperparameters)
+            yield oracle.create_trial(tuner_id=str(index)).hyperparameters.values

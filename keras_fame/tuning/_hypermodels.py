@@ -106,8 +106,7 @@ class PercolativeHyperModel(BaseHyperModel):
                 stacklevel=1,
             )
         self._refuse_reused([main, *others])
-        model_class = keras_fame.PercolativeModel
-        return model_class(main, *others, seed=self.seed, **_spaces.percolation(hp, model_class))
+        return keras_fame.PercolativeModel(main, *others, seed=self.seed, **_spaces.percolation(hp))
 
     def _restarts(self, hp: keras_tuner.HyperParameters) -> bool:
         # A promoted model has finished its phases. More epochs would only fine-tune it.

@@ -1,7 +1,8 @@
 """The entries that the hypermodels add to a search. docs/tuning.md lists them.
 
 None is conditional, because Keras Tuner lets a user replace an entry only under equal conditions.
-Defaults are read from the signatures of the functions that take them.
+Defaults are read from the signatures of the functions that take them. The FaMe ranges cover the
+winners in docs/benchmarks/tuning.md.
 """
 
 import inspect
@@ -10,7 +11,7 @@ from typing import Any
 
 from keras_tuner import HyperParameters
 
-from keras_fame.transforms import factorize
+import keras_fame
 
 _PHASES = ("pretraining", "selection", "percolation", "fine_tuning")
 
@@ -25,12 +26,14 @@ def _choice(hp: HyperParameters, name: str, default: float, others: Iterable[flo
 
 
 def learning_rate(hp: HyperParameters) -> float:
-    return hp.Float("learning_rate", 5e-4, 5e-3, sampling="log", default=1e-3)
+    return hp.Float("learning_rate", 1e-3, 1e-2, sampling="log", default=1e-3)
 
 
 def fame(hp: HyperParameters) -> dict[str, Any]:
     """Return arguments for `factorize`."""
-    noise = _choice(hp, "noise_stddev", _default(factorize, "noise_stddev"), [0.25, 0.75, 1, 1.5])
+    noise = _choice(
+        hp, "noise_stddev", _default(keras_fame.factorize, "noise_stddev"), [0.25, 0.35, 0.7]
+    )
     factors = _choice(hp, "factors", 1, [0.25, 0.5])
     is_full_rank = isinstance(factors, float) and factors == 1
     return {
@@ -43,7 +46,7 @@ def fame(hp: HyperParameters) -> dict[str, Any]:
 def input_noise(hp: HyperParameters) -> tuple[float, float]:
     """Return the standard deviations of the noise that multiplies the input and that is added."""
     return (
-        _choice(hp, "input_noise", 0, [0.25, 0.5, 0.75]),
+        _choice(hp, "input_noise", 0, [0.4, 0.7, 1]),
         _choice(hp, "additive_input_noise", 0, [0.1, 0.2, 0.3]),
     )
 
@@ -52,8 +55,9 @@ def adversarial_step(hp: HyperParameters) -> float:
     return _choice(hp, "adversarial_step", 0, [0.02, 0.05, 0.1])
 
 
-def percolation(hp: HyperParameters, model_class: type) -> dict[str, Any]:
+def percolation(hp: HyperParameters) -> dict[str, Any]:
     """Return arguments for `PercolativeModel`."""
+    model_class = keras_fame.PercolativeModel
 
     def around_default(name: str, *multiples: float) -> float:
         default = _default(model_class, name)

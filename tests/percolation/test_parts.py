@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from keras_fame.layers import AuxGate
 from keras_fame.percolation import _arrays
-from keras_fame.percolation._divergence import _TEMPERATURE, Divergence
+from keras_fame.percolation._divergence import Divergence
 from keras_fame.percolation._neighbours import move_towards_error
 from keras_fame.regularizers import CorrelationPenalty, GatePenalty
 
@@ -55,7 +55,7 @@ def test_config_round_trip(part):
 
 
 def kullback_leibler(a, b):
-    p, q = softmax(a / _TEMPERATURE, axis=-1), softmax(b, axis=-1)
+    p, q = softmax(a, axis=-1), softmax(b, axis=-1)
     return np.sum(p * np.log(p / q), axis=-1)
 
 

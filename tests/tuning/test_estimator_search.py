@@ -4,8 +4,8 @@ import pytest
 from keras_fame.tabular import FaMeRegressor, _recipe
 from keras_fame.tabular._search import Range, search
 
-SPACE = {"rate": (0.01, Range(1e-4, 1.0, log=True)), "norm": (None, [None, 2, 3.5])}
-DEFAULTS = {"rate": 0.01, "norm": None}
+SPACE = {"rate": (0.01, Range(1e-4, 1.0, log=True)), "norm": (0.0, Range(1, 4))}
+DEFAULTS = {"rate": 0.01, "norm": 0.0}
 ROWS = np.random.default_rng(0).exponential(size=200)
 
 
@@ -20,15 +20,15 @@ def test_defaults_come_first_and_the_rest_are_drawn_from_the_space(capsys):
     assert tried[0] == DEFAULTS
     assert len({settings["rate"] for settings in tried}) == len(table) == 12
     assert all(1e-4 <= settings["rate"] <= 1 for settings in tried)
-    assert {settings["norm"] for settings in tried} == {None, 2, 3.5}
+    assert all(1 <= settings["norm"] <= 4 for settings in tried[1:])
     assert capsys.readouterr().out == ""
 
 
 def test_a_gain_far_below_the_spread_of_the_rows_is_found_because_rows_are_paired():
     rng = np.random.default_rng(0)
-    settings, table = search(SPACE, lambda s: noisy(rng) - 0.07 * (s["norm"] == 2), 12, seed=0)
+    settings, table = search(SPACE, lambda s: noisy(rng) - 0.07 * (s["norm"] > 3), 12, seed=0)
 
-    assert settings["norm"] == 2
+    assert settings["norm"] > 3
     assert table["chosen"].idxmax() == table["loss"].idxmin()
     assert table["standard_error"][1:].to_numpy() == pytest.approx(0.01, rel=0.2)
 
@@ -48,19 +48,19 @@ def test_seed_fixes_the_trials():
     assert set(first["rate"]) & set(other["rate"]) == {0.01}
 
 
-def test_a_small_space_is_tried_once():
-    _, table = search({"depth": (2, [1, 2, 3])}, lambda _: ROWS, 10, seed=0)
+def test_one_trial_is_the_defaults():
+    settings, table = search(SPACE, lambda _: ROWS, 1, seed=0)
 
-    assert sorted(table["depth"]) == [1, 2, 3]
+    assert (settings, len(table)) == (DEFAULTS, 1)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize(("diverging", "expected"), [(1, 2), (2, 1)])
-def test_a_diverged_trial_is_never_chosen(bad, diverging, expected):
+@pytest.mark.parametrize("defaults_diverge", [True, False])
+def test_a_diverged_trial_is_never_chosen(bad, defaults_diverge):
     def score(settings):
-        return np.append(ROWS, bad if settings["depth"] == diverging else 1.0)
+        return np.append(ROWS, bad if (settings == DEFAULTS) == defaults_diverge else 1.0)
 
-    assert search({"depth": (1, [1, 2])}, score, 2, seed=0)[0] == {"depth": expected}
+    assert (search(SPACE, score, 2, seed=0)[0] != DEFAULTS) == defaults_diverge
 
 
 def test_nothing_but_diverged_trials_is_an_error():

@@ -1,9 +1,12 @@
+import gc
 import inspect
+from pathlib import Path
 
 import keras
 import keras_tuner
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras.layers import Dense
 
 import keras_fame
@@ -44,6 +47,13 @@ def test_defaults_are_those_of_the_model():
     for name, parameter in inspect.signature(keras_fame.PercolativeModel).parameters.items():
         if parameter.default not in (None, parameter.empty):
             assert config[name] == parameter.default, name
+
+
+def test_every_entry_is_documented():
+    hp, page = keras_tuner.HyperParameters(), Path(__file__).parents[2] / "docs/tuning.md"
+    hypermodel().build(hp)
+
+    assert {name for name in hp.values if f"`{name}`" not in page.read_text()} == set()
 
 
 def test_entries_reach_the_model_and_its_main_network(space):
@@ -107,6 +117,24 @@ def test_tune_holds_out_labelled_rows_only_and_returns_a_percolated_model():
     assert np.isfinite(held_out[0]).sum() == len(held_out[0]) == 4
     assert result.model.percolated
     assert np.isfinite(keras_fame.collapse(result.model)(X)).all()
+
+
+def test_a_finished_trial_leaves_no_traced_graph_behind():
+    def graphs():
+        keras.backend.clear_session()
+        gc.collect()
+        everything = gc.get_objects()
+        return sum(
+            issubclass(type(x), tf.Graph) and "step" in getattr(x, "name", "") for x in everything
+        )
+
+    before, hp = graphs(), keras_tuner.HyperParameters()
+    model = PercolativeHyperModel(networks, "mse").build(hp)
+    model.fit(**DATA, epochs=4)
+    assert graphs() > before
+
+    del model
+    assert graphs() <= before
 
 
 def test_a_main_network_without_an_input_is_used_as_it_is():
