@@ -1,6 +1,6 @@
 """Do auxiliary inputs help? Six tasks, with peers, controls and an ablation.
 
-    python benchmarks/auxiliary.py --data-dir DATA [--parts peers estimator ablation sparse]
+    python -m benchmarks.auxiliary --data-dir DATA [--parts peers estimator ablation sparse]
 
 DATA holds mnist/ and tables/, as docs/benchmarks/auxiliary.md describes. Each finished run is kept
 in --results, so the script resumes, and processes with different --tasks can share that file.
@@ -12,11 +12,11 @@ import functools
 from dataclasses import replace
 from pathlib import Path
 
-import auxiliary_peers as peers
 import numpy as np
-from _common import Results
-from auxiliary_tasks import REAL, SYNTHETIC, Split, draw
 
+from benchmarks import auxiliary_peers as peers
+from benchmarks._common import Results
+from benchmarks.auxiliary_tasks import REAL, SYNTHETIC, Split, draw
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 
 LITERAL = {

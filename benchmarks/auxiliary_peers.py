@@ -6,13 +6,14 @@ import warnings
 import keras
 import numpy as np
 import tensorflow as tf
-from auxiliary_tasks import Split
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+
+from benchmarks.auxiliary_tasks import Split
 
 STEPS, BATCH, CHECKS = 960, 128, 12
 

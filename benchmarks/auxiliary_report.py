@@ -1,14 +1,15 @@
 """Print the tables for the runs that `auxiliary.py` has finished.
 
-python benchmarks/auxiliary_report.py [results/auxiliary.jsonl]
+python -m benchmarks.auxiliary_report [results/auxiliary.jsonl]
 """
 
 import sys
 
 import numpy as np
 import pandas as pd
-from _common import markdown_table
-from auxiliary_tasks import NOISE_COLUMNS, REAL, SYNTHETIC
+
+from benchmarks._common import markdown_table
+from benchmarks.auxiliary_tasks import NOISE_COLUMNS, REAL, SYNTHETIC
 
 OURS, CONTROLS = "keras-fame", ["Without aux", "Shuffled aux"]
 ALONE = ["Linear", "Boosting", "Plain network"]

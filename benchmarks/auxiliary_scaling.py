@@ -1,6 +1,6 @@
 """The time and peak memory of one estimator fit as the rows grow. Run it on an idle machine.
 
-python benchmarks/auxiliary_scaling.py
+python -m benchmarks.auxiliary_scaling
 """
 
 import multiprocessing
@@ -8,7 +8,8 @@ import resource
 import time
 
 import numpy as np
-from _common import markdown_table
+
+from benchmarks._common import markdown_table
 
 
 def measure(rows: int) -> list[str]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _common import read_mnist
+
+from benchmarks._common import read_mnist
 
 SYNTHETIC = ("Clean margin", "Relevant features")
 REAL = ("Multiple Features", "MNIST halves", "Gas turbine", "Student")

@@ -1,6 +1,6 @@
 """What each quantization costs the FaMe paper's MNIST network in test accuracy.
 
-python benchmarks/export_quantization.py --data MNIST_FOLDER
+python -m benchmarks.export_quantization --data-dir DATA
 """
 
 import argparse
@@ -8,22 +8,24 @@ import tempfile
 from pathlib import Path
 
 import keras
-from _common import markdown_table, read_mnist
 from ai_edge_litert.interpreter import Interpreter
 from export_speed import mnist
 
 import keras_fame
+from benchmarks._common import markdown_table, read_mnist
 
 BATCH = 250
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="MNIST's four original files")
+    parser.add_argument("--data-dir", type=Path, required=True, help="holds mnist/")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    (x, y), (x_test, y_test) = (read_mnist(args.data, split) for split in ("train", "t10k"))
+    (x, y), (x_test, y_test) = (
+        read_mnist(args.data_dir / "mnist", split) for split in ("train", "t10k")
+    )
 
     keras.utils.set_random_seed(args.seed)
     model = mnist(fame=True)

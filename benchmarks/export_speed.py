@@ -1,6 +1,6 @@
 """Latency and size of an export, beside a hand-written plain network and the uncollapsed model.
 
-    python benchmarks/export_speed.py
+    python -m benchmarks.export_speed
 
 The plain network has the export's weights and is written by Keras's and TensorFlow's own tools, as
 is the uncollapsed model. It is timed twice, and the ratio of its two times shows the noise. Each
@@ -18,11 +18,11 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from _common import markdown_table
 from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
 import keras_fame
+from benchmarks._common import markdown_table
 from keras_fame.layers import FaMeConv2D, FaMeDense, MultiplicativeNoise
 
 FORMATS = {"SavedModel": "saved_model", "TFLite": "model.tflite"}

@@ -1,8 +1,8 @@
 """The FaMe paper's MNIST experiments: Table 1, and the measurements behind Figures 2 to 4.
 
-    KERAS_BACKEND=jax python benchmarks/paper.py --data MNIST_FOLDER
+    python -m benchmarks.paper --data-dir DATA
 
-Each network's learning rate and final momentum are chosen on 10,000 validation rows. It is then
+Each method's learning rate and final momentum are chosen on 10,000 validation rows. It is then
 trained on all 60,000. `--updates 500000 --choice-updates 500000 --seeds 10` is the published
 budget. A run that was stopped resumes.
 """
@@ -13,9 +13,9 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from _common import Results, markdown_table, read_mnist
-from paper_runner import BATCH, Job, Record, Rows, final_errors, hold_out, mean_and_spread, run
 
+from benchmarks._common import markdown_table, read_mnist
+from benchmarks.paper_runner import BATCH, Job, Record, Rows, Runner, hold_out, mean_and_spread
 from keras_fame.diagnostics import monte_carlo_predict
 from keras_fame.layers import FaMeDense, MultiplicativeNoise
 from keras_fame.optimizers import NesterovSGD
@@ -29,9 +29,9 @@ NETWORKS = {
     "FaMe 2x1024, full rank": {"noise": "fame"},
     "No noise 2x1024": {"noise": None},
 }
-# The two controls take the optimizer of the network that they are a control for.
-CHOSEN_AS = {"FaMe 2x1024, full rank": FAME, "No noise 2x1024": DROPOUT}
-OPTIMIZERS = [(0.05, 0.9), (0.2, 0.9), (0.02, 0.99), (0.06, 0.99)]  # (rate, final momentum)
+# The other networks take the optimizer of the one that they vary.
+CHOSEN_AS = {name: FAME if name.startswith("FaMe") else DROPOUT for name in NETWORKS}
+OPTIMIZERS = [(0.05, 0.9), (0.2, 0.9), (0.04, 0.99)]  # (rate, final momentum)
 
 
 def network(
@@ -61,23 +61,24 @@ def compiled(name: str, rate: float, momentum: float, rows: int) -> keras.Model:
     model.compile(
         NesterovSGD(decay, 0.5, momentum, ramp_steps=20 * epoch),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        jit_compile=True,
     )
     return model
 
 
-def inspect(name: str, test: Rows, most_samples: int, models: list[keras.Model]) -> Record:
-    """Measure the first seed's share of zero activations, and sample its sub-networks."""
+def inspect(test: Rows, most_samples: int, model: keras.Model) -> Record:
+    """Measure the share of zero activations, and sample the sub-networks."""
     x = images = keras.ops.convert_to_tensor(test[0])
     zeros = []
-    for layer in models[0].layers:
+    for layer in model.layers:
         x = layer(x)
         if getattr(layer, "activation", None) is keras.activations.relu:
             zeros.append(float(100 * np.mean(np.asarray(x) == 0)))
-    if name not in (FAME, DROPOUT):
+    if not most_samples:
         return {"zeros": zeros}
 
     mean_network = np.asarray(keras.ops.softmax(x), "float64")
-    sampled = keras.Sequential([keras.Input((784,)), models[0], keras.layers.Softmax()])
+    sampled = keras.Sequential([keras.Input((784,)), model, keras.layers.Softmax()])
     points = []
     for samples in [n for n in (1, 3, 10, 30, 100, 300) if n < most_samples] + [most_samples]:
         drawn = monte_carlo_predict(sampled, images, samples, batch_size=len(images))
@@ -96,11 +97,11 @@ def inspect(name: str, test: Rows, most_samples: int, models: list[keras.Model])
 
 
 def choose(
-    networks: list[str], train: Rows, updates: int, results: Results
+    networks: list[str], train: Rows, updates: int, runner: Runner
 ) -> dict[str, list[float]]:
     """Return each network's learning rate and momentum with the lowest validation error."""
     train, validation = hold_out(train, 10_000)
-    names = list(dict.fromkeys(CHOSEN_AS.get(name, name) for name in networks))
+    names = list(dict.fromkeys(CHOSEN_AS[name] for name in networks))
     jobs = [
         Job(
             {"split": "validation", "network": name, "optimizer": list(optimizer)},
@@ -110,34 +111,27 @@ def choose(
         for name in names
         for optimizer in OPTIMIZERS
     ]
-    records = run(jobs, train, validation, results)
-    errors = np.reshape([final_errors(r).mean() for r in records], (len(names), -1))
+    errors = runner.run(jobs, train, validation).error.to_numpy().reshape(len(names), -1)
     rows = [[name, *(f"{e:.2f}" for e in row)] for name, row in zip(names, errors, strict=True)]
     print(markdown_table(["Validation error %", *OPTIMIZERS], rows), end="\n\n")
     best = {name: list(OPTIMIZERS[row.argmin()]) for name, row in zip(names, errors, strict=True)}
-    return {name: best[CHOSEN_AS.get(name, name)] for name in networks}
+    return {name: best[CHOSEN_AS[name]] for name in networks}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="holds MNIST's four .gz files")
-    parser.add_argument("--updates", type=int, default=72_000, help="0 stops after the choice")
-    parser.add_argument("--choice-updates", type=int, default=10_000)
-    parser.add_argument(
-        "--optimizer", type=float, nargs=2, metavar=("RATE", "MOMENTUM"), help="skips the choice"
-    )
-    parser.add_argument("--samples", type=int, default=1000, help="the most sub-networks to draw")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--data-dir", type=Path, required=True, help="holds mnist/")
+    parser.add_argument("--updates", type=int, default=70_000, help="0 stops after the choice")
+    parser.add_argument("--choice-updates", type=int, default=1_400)
+    parser.add_argument("--samples", type=int, default=100, help="the most sub-networks to draw")
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--results", type=Path, default=Path("results/paper.jsonl"))
+    Runner.add_options(parser, "paper")
     args = parser.parse_args()
 
-    results = Results(args.results)
-    train, test = read_mnist(args.data, "train"), read_mnist(args.data, "t10k")
-    if args.optimizer:
-        optimizers = dict.fromkeys(args.networks, args.optimizer)
-    else:
-        optimizers = choose(args.networks, train, args.choice_updates, results)
+    runner = Runner(args)
+    train, test = (read_mnist(args.data_dir / "mnist", split) for split in ("train", "t10k"))
+    optimizers = choose(args.networks, train, args.choice_updates, runner)
     if not args.updates:
         return
     jobs = [
@@ -145,19 +139,21 @@ def main() -> None:
             {"split": "test", "network": name, "optimizer": optimizers[name]},
             functools.partial(compiled, name, *optimizers[name], len(train[0])),
             args.updates,
-            args.seeds,
-            functools.partial(inspect, name, test, args.samples),
+            seed,
+            functools.partial(inspect, test, args.samples * (name in (FAME, DROPOUT) and not seed)),
+            checks=20 if name in (FAME, DROPOUT) else 4,
         )
         for name in args.networks
+        for seed in range(args.seeds)
     ]
     rows = [
         [
-            record["network"],
-            mean_and_spread(final_errors(record)),
-            f"{np.mean(record['curve'][-1]['loss']):.4f}",
-            ", ".join(f"{share:.0f}" for share in record["zeros"]),
+            name,
+            mean_and_spread(runs.error),
+            f"{runs.loss.mean():.4f}",
+            ", ".join(f"{share:.0f}" for share in np.mean(list(runs.zeros), axis=0)),
         ]
-        for record in run(jobs, train, test, results)
+        for name, runs in runner.run(jobs, train, test).groupby("network", sort=False)
     ]
     print(markdown_table(["Network", "Test error %", "Test loss", "Zero activations %"], rows))
 

@@ -1,10 +1,10 @@
 """The FaMe paper's Table 2: a convolutional network on CIFAR-10 or CIFAR-100, beside dropout.
 
-    KERAS_BACKEND=jax python benchmarks/paper_cifar.py --data CIFAR.npz
+    python -m benchmarks.paper_cifar --images CIFAR.npz
 
 The file holds `x_train`, `y_train`, `x_test` and `y_test` as `keras.datasets` returns them. Each
 method's learning rate and noise level are chosen on a fifth of the training rows. The paper does
-not give its layer sizes, so they are those of the dropout network it is compared with.
+not give its layer sizes, so `--width 1` takes those of the dropout network it is compared with.
 `--updates 500000` is the budget that it gives for MNIST. A run that was stopped resumes.
 """
 
@@ -15,9 +15,9 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from _common import Results, markdown_table
-from paper_runner import BATCH, Job, Rows, final_errors, hold_out, mean_and_spread, run
 
+from benchmarks._common import markdown_table
+from benchmarks.paper_runner import BATCH, Job, Rows, Runner, hold_out, mean_and_spread
 from keras_fame.layers import (
     ContrastNormalization,
     FaMeConv2D,
@@ -30,16 +30,16 @@ from keras_fame.optimizers import NesterovSGD
 METHODS = ("FaMe", "Dropout")
 # (learning rate, noise level). Level 1 is the published noise: deviation 0.5 on the input and 1 on
 # every factor for FaMe, and dropout that keeps 90, 75, 75, 50, 50 and 50 % of the layers' inputs.
-SETTINGS = list(itertools.product((0.01, 0.04), (0.5, 1.0)))
+SETTINGS = list(itertools.product((0.02, 0.06), (0.5, 1.0)))
+SIZES = (96, 128, 256, 2048, 2048)
 KEPT = (0.9, 0.75, 0.75, 0.5, 0.5, 0.5)
 
 
-def compiled(method: str, rate: float, level: float, classes: int, updates: int) -> keras.Model:
-    keras.config.set_dtype_policy("mixed_bfloat16")
+def compiled(method: str, rate: float, level: float, sizes: list[int], updates: int) -> keras.Model:
     model = keras.Sequential([keras.Input((32, 32, 3))])
     if method == "FaMe":
         model.add(MultiplicativeNoise(0.5 * level))
-    for i, width in enumerate((96, 128, 256, 2048, 2048, classes)):
+    for i, width in enumerate(sizes):
         is_conv = i < 3
         settings = {"activation": "relu"} if i < 5 else {"dtype": "float32"}
         settings |= {"kernel_size": 5, "padding": "same"} if is_conv else {}
@@ -76,39 +76,39 @@ def whitened(train: Rows, held_out: Rows) -> list[Rows]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="the .npz file")
-    parser.add_argument("--updates", type=int, default=6_000, help="0 stops after the choice")
-    parser.add_argument("--choice-updates", type=int, default=1_000)
+    parser.add_argument("--images", type=Path, required=True, help="the .npz file")
+    parser.add_argument("--updates", type=int, default=3_000)
+    parser.add_argument("--choice-updates", type=int, default=300)
+    parser.add_argument("--width", type=float, default=0.25, help="scales every hidden layer")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--results", type=Path, default=Path("results/paper_cifar.jsonl"))
+    Runner.add_options(parser, "paper_cifar")
     args = parser.parse_args()
 
-    results = Results(args.results)
-    with np.load(args.data) as file:
+    runner = Runner(args)
+    with np.load(args.images) as file:
         train, test = ((file[f"x_{split}"], file[f"y_{split}"]) for split in ("train", "test"))
-    classes, rows = int(train[1].max()) + 1, len(train[0])
+    sizes = [round(args.width * size) for size in SIZES] + [int(train[1].max()) + 1]
 
-    def job(split: str, method: str, setting: tuple[float, float], updates: int, seeds: int) -> Job:
-        fields = {"split": split, "method": method, "setting": list(setting)}
-        build = functools.partial(compiled, method, *setting, classes, updates)
-        return Job({**fields, "classes": classes, "rows": rows}, build, updates, seeds)
+    def job(split: str, method: str, setting: tuple[float, float], updates: int, seed: int) -> Job:
+        fields = {"split": split, "method": method, "setting": list(setting), "sizes": sizes}
+        build = functools.partial(compiled, method, *setting, sizes, updates)
+        return Job(fields, build, updates, seed, checks=5 if split == "test" else 1)
 
-    jobs = [job("validation", m, s, args.choice_updates, 1) for m in METHODS for s in SETTINGS]
-    records = run(jobs, *whitened(*hold_out(train, rows // 5)), results)
-    errors = np.reshape([final_errors(record).mean() for record in records], (len(METHODS), -1))
+    jobs = [job("validation", m, s, args.choice_updates, 0) for m in METHODS for s in SETTINGS]
+    runs = runner.run(jobs, *whitened(*hold_out(train, len(train[0]) // 5)))
+    errors = runs.error.to_numpy().reshape(len(METHODS), -1)
     table = [[m, *(f"{e:.1f}" for e in row)] for m, row in zip(METHODS, errors, strict=True)]
     print(markdown_table(["Validation error %", *SETTINGS], table), end="\n\n")
-    if not args.updates:
-        return
     jobs = [
-        job("test", method, SETTINGS[row.argmin()], args.updates, args.seeds)
+        job("test", method, SETTINGS[row.argmin()], args.updates, seed)
         for method, row in zip(METHODS, errors, strict=True)
+        for seed in range(args.seeds)
     ]
     table = [
-        [record["method"], record["setting"], mean_and_spread(final_errors(record))]
-        for record in run(jobs, *whitened(train, test), results)
+        [method, runs.setting.iloc[0], mean_and_spread(runs.error), f"{runs.loss.mean():.3f}"]
+        for method, runs in runner.run(jobs, *whitened(train, test)).groupby("method", sort=False)
     ]
-    print(markdown_table(["Method", "Rate, noise level", "Test error %"], table))
+    print(markdown_table(["Method", "Rate, noise level", "Test error %", "Log loss"], table))
 
 
 if __name__ == "__main__":

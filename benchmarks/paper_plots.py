@@ -1,6 +1,6 @@
 """Draw the FaMe paper's Figures 2 to 4 from the longest runs in paper.py's results.
 
-python benchmarks/paper_plots.py
+python -m benchmarks.paper_plots
 """
 
 import argparse
@@ -8,19 +8,20 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from _common import Results
 from matplotlib.axes import Axes
-from paper import DROPOUT, FAME
-from paper_runner import CHECKS, Record
+
+from benchmarks._common import Results
+from benchmarks.paper import DROPOUT, FAME
+from benchmarks.paper_runner import Record
 
 
 def checked_at(record: Record) -> np.ndarray:
-    return np.linspace(0, record["updates"], CHECKS + 1)
+    return np.linspace(0, record["updates"], len(record["curve"]["epoch"]) + 1)
 
 
 def losses(axes: Axes, record: Record) -> None:
-    for key, label in (("train_loss", "Training rows"), ("loss", "Test rows")):
-        axes.plot(checked_at(record)[1:], [np.mean(p[key]) for p in record["curve"]], label=label)
+    for key, label in (("train_loss", "Training rows"), ("held_out_loss", "Test rows")):
+        axes.plot(checked_at(record)[1:], record["curve"][key], label=label)
     axes.set(xlabel="Updates", ylabel="Cross-entropy, noise off", yscale="log")
 
 
@@ -29,14 +30,13 @@ def sampling(axes: Axes, record: Record) -> None:
     samples = [point["samples"] for point in points]
     for mean in ("arithmetic", "geometric"):
         axes.plot(samples, [p[mean] for p in points], "o-", label=f"{mean.title()} mean")
-    axes.axhline(record["curve"][-1]["error"][0], c="black", ls="--", label="Mean network")
+    axes.axhline(record["error"], c="black", ls="--", label="Mean network")
     axes.set(xlabel="Sampled sub-networks", ylabel="Test error %", xscale="log")
 
 
 def norms(axes: Axes, record: Record) -> None:
-    for key in record["curve"][0]["norms"]:
-        ratios = [1, *(point["norms"][key] for point in record["curve"])]
-        axes.plot(checked_at(record), ratios, label=f"Layer {key.split('_')[1]}")
+    for n in (1, 2, 3):
+        axes.plot(checked_at(record), [1, *record["curve"][f"layer_{n}_norm"]], label=f"Layer {n}")
     axes.set(xlabel="Updates", ylabel="Norm relative to the start")
 
 
@@ -46,7 +46,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("docs/benchmarks"))
     args = parser.parse_args()
 
-    runs = [Results(args.results).find(split="test", network=name) for name in (FAME, DROPOUT)]
+    results = Results(args.results)
+    runs = [results.find(split="test", network=name, seed=0) for name in (FAME, DROPOUT)]
     if not all(runs):
         parser.error(f"{args.results} lacks '{FAME}' or '{DROPOUT}'. Run paper.py first.")
     records = [max(found, key=lambda record: record["updates"]) for found in runs]

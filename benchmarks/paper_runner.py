@@ -1,55 +1,102 @@
-"""The training loop behind paper.py, paper_cifar.py and recipe.py.
+"""Resumable `model.fit` runs for paper.py, paper_cifar.py and recipe.py."""
 
-These networks are so small that `fit` would leave a GPU idle. So the loop keeps the data on the
-device, runs thousands of calls of the model's own `train_step` in one `jax.lax.scan`, and trains
-all seeds at once under `jax.vmap`. It writes a checkpoint about once a minute.
-"""
-
+import argparse
 import dataclasses
-import json
-import os
 import re
-import threading
+import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-import jax
 import keras
 import numpy as np
-from _common import Results
+import pandas as pd
+import tensorflow as tf
 
-from keras_fame.diagnostics import WeightNormLogger
+import keras_fame
+from benchmarks._common import Results
 
 BATCH = 250
-CHECKS = 20
 
 Rows = tuple[np.ndarray, np.ndarray]
 Record = dict[str, Any]
 
-_keras_lock = threading.Lock()  # Seeding Keras is global.
-
 
 @dataclasses.dataclass
 class Job:
-    """One network trained from several seeds.
+    """One network trained from one seed.
 
     Attributes:
-        fields: With `updates` and `seeds`, what identifies the job in the results.
+        fields: With `updates` and `seed`, what identifies the job in the results.
         build: Returns a compiled model that predicts logits.
-        inspect: Returns further results, given the trained models.
+        inspect: Returns further results, given the trained model.
+        checks: How often the run is scored and backed up.
     """
 
     fields: Record
     build: Callable[[], keras.Model]
     updates: int
-    seeds: int = 1
-    inspect: Callable[[list[keras.Model]], Record] = lambda models: {}
+    seed: int = 0
+    inspect: Callable[[keras.Model], Record] = lambda model: {}
+    checks: int = 1
 
-    @property
-    def key(self) -> Record:
-        return {**self.fields, "updates": self.updates, "seeds": self.seeds}
+
+class Runner:
+    """Trains the jobs that have no record yet. Scores always come from float32 arithmetic."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.results = Results(options.results)
+        self.precision = options.precision
+
+    @staticmethod
+    def add_options(parser: argparse.ArgumentParser, name: str) -> None:
+        parser.add_argument("--precision", choices=("float32", "mixed_bfloat16"), default="float32")
+        parser.add_argument("--results", type=Path, default=Path(f"results/{name}.jsonl"))
+
+    def run(self, jobs: Sequence[Job], train: Rows, held_out: Rows) -> pd.DataFrame:
+        """Return a row for each job, with its final `error` and `loss` and its `curve`."""
+        records = []
+        for job in jobs:
+            key = {**job.fields, "updates": job.updates, "seed": job.seed}
+            if not self.results.find(**key):
+                name = re.sub(r"[^\w.]+", "-", " ".join(map(str, key.values())))
+                folder = self.results.path.with_suffix("") / name
+                self.results.add(**key, **self._train(job, train, held_out, folder))
+                shutil.rmtree(folder)
+            records.append(self.results.find(**key)[0])
+        return pd.DataFrame(records)
+
+    def _train(self, job: Job, train: Rows, held_out: Rows, folder: Path) -> Record:
+        if job.updates % job.checks:
+            raise ValueError(f"The number of updates must be a multiple of {job.checks}.")
+        folder.mkdir(parents=True, exist_ok=True)
+        exact, model = (_built(job, precision) for precision in ("float32", self.precision))
+        model.fit(
+            _batches(train, job.seed),
+            epochs=job.checks,
+            steps_per_epoch=job.updates // job.checks,
+            shuffle=False,
+            verbose=0,
+            callbacks=[
+                _Score(exact, train, held_out),
+                keras_fame.diagnostics.WeightNormLogger(),  # Reads the start before the restore.
+                keras.callbacks.CSVLogger(folder / "curve.csv", append=True),
+                keras.callbacks.BackupAndRestore(folder / "backup", delete_checkpoint=False),
+            ],
+        )
+        exact.set_weights(model.get_weights())
+        curve = pd.read_csv(folder / "curve.csv").drop_duplicates("epoch", keep="last")
+        curve = curve.dropna(axis="columns", how="all")
+        error, loss = score(keras_fame.collapse(exact), held_out)
+        return {
+            "precision": self.precision,
+            "error": error,
+            "loss": loss,
+            "seconds": curve.seconds.sum(),
+            "curve": curve.to_dict("list"),
+            **job.inspect(exact),
+        }
 
 
 def hold_out(rows: Rows, count: int) -> tuple[Rows, Rows]:
@@ -59,145 +106,44 @@ def hold_out(rows: Rows, count: int) -> tuple[Rows, Rows]:
     return train, validation
 
 
-def run(jobs: Sequence[Job], train: Rows, held_out: Rows, results: Results) -> list[Record]:
-    """Return each job's record, and train those that have none."""
-    missing = [job for job in jobs if not results.find(**job.key)]
-    if missing:
-        if keras.backend.backend() != "jax":
-            raise SystemExit("Set KERAS_BACKEND=jax to train.")
-        data = jax.device_put((train, held_out))
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            # Later jobs compile while one trains.
-            for training in pool.map(lambda job: _Training(job, data, results), missing):
-                training.train()
-                training.finish()
-    return [results.find(**job.key)[0] for job in jobs]
+def score(model: keras.Model, rows: Rows) -> tuple[float, float]:
+    """Return the error in percent and the log loss."""
+    logits = model.predict(rows[0], batch_size=4 * BATCH, verbose=0)
+    losses = keras.losses.sparse_categorical_crossentropy(rows[1], logits, from_logits=True)
+    return float(100 * np.mean(logits.argmax(1) != rows[1])), float(np.mean(losses))
 
 
-def final_errors(record: Record) -> np.ndarray:
-    """Return each seed's held-out error in percent."""
-    return np.array(record["curve"][-1]["error"])
+def mean_and_spread(errors: pd.Series) -> str:
+    return f"{errors.mean():.2f}" + (f" ± {errors.std():.2f}" if len(errors) > 1 else "")
 
 
-def mean_and_spread(errors: np.ndarray) -> str:
-    return f"{errors.mean():.2f}" + (f" ± {errors.std(ddof=1):.2f}" if len(errors) > 1 else "")
+def _built(job: Job, precision: str) -> keras.Model:
+    keras.utils.set_random_seed(job.seed)
+    keras.config.set_dtype_policy(precision)
+    model = job.build()
+    keras.config.set_dtype_policy("float32")
+    return model
 
 
-def _variables(model: keras.Model) -> tuple[list[keras.Variable], ...]:
-    """Return the variables in the order of the state that `train_step` takes."""
-    return (
-        model.trainable_variables,
-        model.non_trainable_variables,
-        model.optimizer.variables,
-        model.metrics_variables,
-    )
+def _batches(rows: Rows, seed: int) -> tf.data.Dataset:
+    x, y = map(tf.constant, rows)
+    order = tf.data.Dataset.range(len(x)).shuffle(len(x), seed).repeat().batch(BATCH, True)
+    return order.map(lambda batch: (tf.gather(x, batch), tf.gather(y, batch)))
 
 
-def _batch_rows(rows: int, seed: int) -> Iterator[np.ndarray]:
-    random = np.random.default_rng(seed)
-    while True:
-        yield from random.permutation(rows)[: rows - rows % BATCH].reshape(-1, BATCH)
+class _Score(keras.callbacks.Callback):
+    """Logs the processor time of training, and the noise-free scores of a float32 copy."""
 
+    def __init__(self, exact: keras.Model, train: Rows, held_out: Rows) -> None:
+        super().__init__()
+        self.exact, self.held_out = exact, held_out
+        self.train = train[0][: len(held_out[0])], train[1][: len(held_out[0])]
 
-class _Training:
-    def __init__(self, job: Job, data: tuple[Rows, Rows], results: Results) -> None:
-        if job.updates % CHECKS:
-            raise ValueError(f"The number of updates must be a multiple of {CHECKS}.")
-        self.job, self.data, self.results = job, data, results
-        name = re.sub(r"[^\w.]+", "-", " ".join(map(str, job.key.values())))
-        self.checkpoint = results.path.with_name(f"{results.path.stem}-{name}.npz")
-        self.curve: list[Record] = []
-        with _keras_lock:
-            self.models = [self._build(seed) for seed in range(job.seeds)]
-            self.norms = WeightNormLogger()
-            self.norms.set_model(self.models[0])
-            self.norms.on_train_begin()
-            self.state = jax.tree.map(
-                lambda *variables: np.stack([v.numpy() for v in variables]),
-                *map(_variables, self.models),
-            )
-            order = np.zeros((job.seeds, job.updates // CHECKS, BATCH), "int32")
-            advance = jax.jit(jax.vmap(self._advance, (0, 0, None)))
-            advance = advance.lower(self.state, order, data[0])
-            score = jax.jit(jax.vmap(self._score, (0, None))).lower(self.state, data[1])
-        self.advance, self.score = advance.compile(), score.compile()
+    def on_epoch_begin(self, epoch: int, logs: Record | None = None) -> None:
+        self.start = time.process_time()
 
-    def _build(self, seed: int) -> keras.Model:
-        keras.utils.set_random_seed(seed)
-        model = self.job.build()
-        model.optimizer.build(model.trainable_variables)
-        return model
-
-    def _advance(self, state: Any, order: jax.Array, train: Rows) -> Any:
-        def step(state: Any, rows: jax.Array) -> tuple[Any, None]:
-            _, state = self.models[0].train_step(state, (train[0][rows], train[1][rows]))
-            return tuple(map(list, state)), None
-
-        return jax.lax.scan(step, state, order)[0]
-
-    def _score(self, state: Any, rows: Rows) -> tuple[jax.Array, jax.Array]:
-        logits, _ = self.models[0].stateless_call(*state[:2], rows[0], training=False)
-        loss = keras.losses.sparse_categorical_crossentropy(rows[1], logits, from_logits=True)
-        return loss.mean(), 100 * (logits.argmax(-1) != rows[1]).mean()
-
-    def train(self) -> None:
-        train, held_out = self.data
-        some_of_train = tuple(array[: len(held_out[0])] for array in train)
-        streams = [_batch_rows(len(train[0]), seed) for seed in range(self.job.seeds)]
-        steps = self.job.updates // CHECKS
-        orders = (
-            np.array([[next(stream) for _ in range(steps)] for stream in streams], "int32")
-            for _ in range(CHECKS + 1)
-        )
-        self._restore()
-        saved = time.monotonic()
-        for _ in range(len(self.curve) + 1):
-            order = next(orders)
-        while len(self.curve) < CHECKS:
-            start = time.perf_counter()
-            self.state = self.advance(self.state, order, train)
-            order = next(orders)
-            jax.block_until_ready(self.state)
-            seconds = time.perf_counter() - start
-            loss, error = self.score(self.state, held_out)
-            point = {
-                "seconds": seconds,
-                "train_loss": self.score(self.state, some_of_train)[0].tolist(),
-                "loss": loss.tolist(),
-                "error": error.tolist(),
-                "norms": {},
-            }
-            self._assign(0)
-            self.norms.on_epoch_end(0, point["norms"])
-            self.curve.append(point)
-            if time.monotonic() - saved > 60:
-                self._save()
-                saved = time.monotonic()
-        seconds = round(sum(point["seconds"] for point in self.curve))
-        print(self.job.key, np.round(self.curve[-1]["error"], 2), f"{seconds} s", flush=True)
-
-    def finish(self) -> None:
-        for seed in range(self.job.seeds):
-            self._assign(seed)
-        with _keras_lock:
-            found = self.job.inspect(self.models)
-            device = jax.devices()[0].device_kind
-            self.results.add(**self.job.key, device=device, curve=self.curve, **found)
-        self.checkpoint.unlink(missing_ok=True)
-
-    def _assign(self, seed: int) -> None:
-        variables = jax.tree.leaves(_variables(self.models[seed])[:2])
-        for variable, values in zip(variables, jax.tree.leaves(self.state[:2]), strict=True):
-            variable.assign(np.asarray(values)[seed])
-
-    def _save(self) -> None:
-        partial = self.checkpoint.with_suffix(".partial.npz")
-        np.savez(partial, *jax.tree.leaves(self.state), curve=json.dumps(self.curve))
-        partial.replace(self.checkpoint)
-
-    def _restore(self) -> None:
-        if self.checkpoint.exists():
-            with np.load(self.checkpoint) as saved:
-                leaves = [saved[f"arr_{i}"] for i in range(len(saved) - 1)]
-                self.state = jax.tree.unflatten(jax.tree.structure(self.state), leaves)
-                self.curve = json.loads(str(saved["curve"]))
+    def on_epoch_end(self, epoch: int, logs: Record) -> None:
+        logs["seconds"] = time.process_time() - self.start
+        self.exact.set_weights(self.model.get_weights())
+        logs["held_out_error"], logs["held_out_loss"] = score(self.exact, self.held_out)
+        logs["train_loss"] = score(self.exact, self.train)[1]

@@ -1,105 +1,130 @@
 """A short recipe for permutation-invariant MNIST, with FaMe and with dropout.
 
-    KERAS_BACKEND=jax python benchmarks/recipe.py --data MNIST_FOLDER
+    python -m benchmarks.recipe --data-dir DATA
 
-Every run serves the same plain 784-1024-1024-10 network. Given several `--steps`, each method takes
-the one with the lowest error on 10,000 validation rows. A run that was stopped resumes.
+Every run serves the same plain 784-1024-1024-10 network. Of the `--variants`, both methods take the
+one that gives FaMe the lowest error on 10,000 validation rows. A run that was stopped resumes.
 """
 
 import argparse
 import functools
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import keras
-import numpy as np
-from _common import Results, markdown_table, read_mnist
-from paper_runner import Job, Record, Rows, final_errors, hold_out, mean_and_spread, run
 
 import keras_fame
+from benchmarks._common import markdown_table, read_mnist
+from benchmarks.paper_runner import Job, Record, Rows, Runner, hold_out, mean_and_spread
 from keras_fame.layers import FaMeDense, MultiplicativeNoise
 
 METHODS = ("FaMe", "Gaussian dropout")
 
 
-def compiled(method: str, step: float, updates: int) -> keras.Model:
-    network = keras.Sequential(
-        [keras.Input((784,)), MultiplicativeNoise(0.3), keras.layers.GaussianNoise(0.2)]
-    )
-    limit = keras.constraints.MaxNorm(2)
+class Recipe(NamedTuple):
+    step: float = 0.05
+    input_noise: float = 0.3
+    added_noise: float = 0.2
+    hidden_noise: float = 0.5
+    learning_rate: float = 1e-3
+    max_norm: float | None = 2
+    weight_decay: float | None = None
+    label_smoothing: float = 0.0
+
+
+VARIANTS = {
+    "Base": Recipe(),
+    "No step": Recipe(step=0),
+    "Step 0.035": Recipe(step=0.035),
+    "Label smoothing": Recipe(label_smoothing=0.1),
+    "Weight decay": Recipe(learning_rate=2e-3, max_norm=None, weight_decay=0.1),
+    "Less noise": Recipe(input_noise=0.2, added_noise=0.1, hidden_noise=0.3),
+}
+
+
+def compiled(method: str, recipe: Recipe, updates: int) -> keras.Model:
+    noise = [
+        MultiplicativeNoise(recipe.input_noise),
+        keras.layers.GaussianNoise(recipe.added_noise),
+    ]
+    network = keras.Sequential([keras.Input((784,)), *noise])
+    limit = recipe.max_norm and keras.constraints.MaxNorm(recipe.max_norm)
     for _ in range(2):
         if method == "FaMe":
-            network.add(FaMeDense(1024, "relu", factors=440, noise_stddev=0.5, max_norm=2))
+            settings = {"noise_stddev": recipe.hidden_noise, "max_norm": recipe.max_norm}
+            network.add(FaMeDense(1024, "relu", factors=440, **settings))
         else:
             network.add(keras.layers.Dense(1024, "relu", kernel_constraint=limit))
-            network.add(MultiplicativeNoise(0.5))
+            network.add(MultiplicativeNoise(recipe.hidden_noise))
     network.add(keras.layers.Dense(10, kernel_constraint=limit))
-    model = keras_fame.AdversarialModel(network, step) if step else network
+
+    def loss(labels: Any, logits: Any) -> Any:
+        one_hot = keras.ops.one_hot(keras.ops.cast(labels, "int32"), 10)
+        return keras.losses.categorical_crossentropy(one_hot, logits, True, recipe.label_smoothing)
+
     warmup = updates // 50
     rate = keras.optimizers.schedules.CosineDecay(
-        0.0, updates - warmup, warmup_target=1e-3, warmup_steps=warmup
+        0.0, updates - warmup, warmup_target=recipe.learning_rate, warmup_steps=warmup
     )
-    model.compile(
-        keras.optimizers.Adam(rate), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    )
+    model = keras_fame.AdversarialModel(network, recipe.step) if recipe.step else network
+    optimizer = keras.optimizers.Adam(rate, weight_decay=recipe.weight_decay)
+    model.compile(optimizer, loss, jit_compile=True)
     return model
 
 
-def served(test: Rows, models: list[keras.Model]) -> Record:
-    """Score the collapsed networks, which are what would ship."""
-    plain = [keras_fame.collapse(model) for model in models]
-    errors = [100 * np.mean(np.asarray(p(test[0])).argmax(1) != test[1]) for p in plain]
-    return {"served_errors": errors, "served_weights": plain[0].count_params()}
+def served(model: keras.Model) -> Record:
+    return {"served_weights": keras_fame.collapse(model).count_params()}
 
 
-def job(split: str, method: str, step: float, updates: int, *more: object) -> Job:
-    fields = {"split": split, "method": method, "step": step}
-    return Job(fields, functools.partial(compiled, method, step, updates), updates, *more)
+def job(split: str, method: str, variant: str, updates: int, seed: int = 0) -> Job:
+    fields = {"split": split, "method": method, "variant": variant}
+    build = functools.partial(compiled, method, VARIANTS[variant], updates)
+    return Job(fields, build, updates, seed, served, checks=10 if split == "test" else 1)
 
 
-def choose(steps: list[float], train: Rows, updates: int, results: Results) -> list[float]:
-    """Return each method's adversarial step with the lowest validation error."""
-    if len(steps) == 1:
-        return steps * len(METHODS)
-    jobs = [job("validation", method, step, updates) for method in METHODS for step in steps]
-    records = run(jobs, *hold_out(train, 10_000), results)
-    errors = np.reshape([final_errors(record).mean() for record in records], (len(METHODS), -1))
-    rows = [[m, *(f"{e:.2f}" for e in row)] for m, row in zip(METHODS, errors, strict=True)]
-    print(markdown_table(["Validation error %", *steps], rows), end="\n\n")
-    return [steps[row.argmin()] for row in errors]
+def choose(variants: list[str], train: Rows, updates: int, runner: Runner) -> str:
+    jobs = [job("validation", "FaMe", variant, updates) for variant in variants]
+    runs = runner.run(jobs, *hold_out(train, 10_000))
+    rows = [[run.variant, f"{run.error:.2f}", f"{run.loss:.3f}"] for run in runs.itertuples()]
+    print(markdown_table(["Variant", "Validation error %", "Log loss"], rows), end="\n\n")
+    return variants[runs.error.argmin()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="holds MNIST's four .gz files")
-    parser.add_argument("--updates", type=int, nargs="+", default=[15_000, 50_000])
-    parser.add_argument("--steps", type=float, nargs="+", default=[0, 0.035, 0.05, 0.07])
-    parser.add_argument("--choice-updates", type=int, default=15_000)
+    parser.add_argument("--data-dir", type=Path, required=True, help="holds mnist/")
+    parser.add_argument("--updates", type=int, nargs="*", default=[15_000, 50_000])
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--choice-updates", type=int, default=3_000)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--results", type=Path, default=Path("results/recipe.jsonl"))
+    Runner.add_options(parser, "recipe")
     args = parser.parse_args()
 
-    results = Results(args.results)
-    train, test = read_mnist(args.data, "train"), read_mnist(args.data, "t10k")
-    steps = choose(args.steps, train, args.choice_updates, results)
+    runner = Runner(args)
+    train, test = (read_mnist(args.data_dir / "mnist", split) for split in ("train", "t10k"))
+    variant = choose(args.variants, train, args.choice_updates, runner)
+    if not args.updates:
+        return
     jobs = [
-        job("test", method, step, updates, args.seeds, functools.partial(served, test))
+        job("test", method, variant, updates, seed)
         for updates in args.updates
-        for method, step in zip(METHODS, steps, strict=True)
+        for method in args.methods
+        for seed in range(args.seeds)
     ]
     rows = [
         [
-            record["method"],
-            record["step"],
-            f"{record['updates']:,}",
-            mean_and_spread(np.array(record["served_errors"])),
-            f"{np.mean(record['curve'][-1]['loss']):.3f}",
-            f"{sum(point['seconds'] for point in record['curve']):.0f} s",
-            f"{record['served_weights']:,}",
+            method,
+            f"{updates:,}",
+            mean_and_spread(runs.error),
+            f"{runs.loss.mean():.3f}",
+            f"{runs.seconds.mean() / 60:.1f}",
+            f"{runs.served_weights.max():,}",
         ]
-        for record in run(jobs, train, test, results)
+        for (updates, method), runs in runner.run(jobs, train, test).groupby(["updates", "method"])
     ]
-    header = ["Step", "Updates", "Test error %", "Test loss", "Wall time", "Served weights"]
-    print(markdown_table(["Method", *header], rows))
+    header = ["Method", "Updates", "Test error %", "Log loss", "Minutes", "Served weights"]
+    print(markdown_table(header, rows))
 
 
 if __name__ == "__main__":

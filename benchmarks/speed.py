@@ -1,6 +1,6 @@
 """What FaMe's noise and max-norm cost in a training step on TensorFlow's CPU backend.
 
-    python benchmarks/speed.py
+    python -m benchmarks.speed
 
 Three forms of each network take turns: the factors with neither noise nor max-norm, FaMe layers
 with both, and the same composed of stock Keras layers. Memory is measured in a process for each.
@@ -17,9 +17,9 @@ from collections.abc import Callable
 import keras
 import numpy as np
 import tensorflow as tf
-from _common import markdown_table
 from keras import layers
 
+from benchmarks._common import markdown_table
 from keras_fame.layers import FaMeConv2D, FaMeDense, MultiplicativeNoise
 
 FORMS = ("bare", "fame", "stock")

@@ -1,12 +1,10 @@
-"""Time, memory and verdicts of `keras-fame train`, and how often its verdict is a false alarm.
+"""Time, memory and verdicts of `keras-fame train`.
 
-python benchmarks/tables.py real --data FOLDER    # student-por.csv and gt_2011.csv, as they are
-python benchmarks/tables.py large                 # 500,000 generated rows of 50 columns
-python benchmarks/tables.py verdicts              # auxiliary columns of known worth
+python -m benchmarks.tables real --data-dir DATA  # student-por.csv and gt_2011.csv, as they are
+python -m benchmarks.tables large                 # 500,000 generated rows of 50 columns
 """
 
 import argparse
-import collections
 import json
 import os
 import sys
@@ -16,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _common import Results, markdown_table
+
+from benchmarks._common import markdown_table
 
 REAL = {
     "student-por.csv": ["--target=G3", "--aux=G1,G2"],
@@ -68,48 +67,23 @@ def write_large(path: Path, rows: int = 500_000, chunk: int = 50_000) -> list[st
     return ["--target=y", "--aux=z0,z1,z2,z3,z4"]
 
 
-def verdicts(seeds: int, results: Results) -> None:
-    """Count verdicts for auxiliary columns that are noise, or that hold the noise-free signal."""
-    from keras_fame.tabular import FaMeRegressor, compare
-
-    rows = []
-    for kind in ("noise", "signal"):
-        for seed in range(seeds):
-            if results.find(kind=kind, seed=seed):
-                continue
-            random = np.random.default_rng(seed)
-            x, aux = random.normal(size=(400, 50)), random.normal(size=(400, 3))
-            signal = x @ random.normal(size=50) / 50**0.5
-            y = signal + random.normal(size=400)
-            if kind == "signal":
-                aux[:, 0] = signal
-            comparison = compare(FaMeRegressor(random_state=seed), x, y, aux, refit=False)
-            results.add(kind=kind, seed=seed, effect=comparison.aux_effect)
-        counts = collections.Counter(record["effect"] for record in results.find(kind=kind))
-        rows.append([kind, *(counts[effect] for effect in ("helped", "unclear", "hurt"))])
-    print(markdown_table(["Auxiliary columns", "helped", "unclear", "hurt"], rows))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["real", "large", "verdicts"])
-    parser.add_argument("--data", type=Path, help="the folder with the tables of `real`")
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--results", type=Path, default=Path("results/tables.jsonl"))
+    parser.add_argument("part", choices=["real", "large"])
+    parser.add_argument("--data-dir", type=Path, help="holds tables/")
     args = parser.parse_args()
-    if args.part == "real" and args.data is None:
-        parser.error("real needs --data")
+    if args.part == "real" and args.data_dir is None:
+        parser.error("real needs --data-dir")
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if args.part == "real":
-            train_and_predict({args.data / name: flags for name, flags in REAL.items()}, scratch)
-        elif args.part == "large":
-            train_and_predict({scratch / "large.csv": write_large(scratch / "large.csv")}, scratch)
+            tables = {args.data_dir / "tables" / name: flags for name, flags in REAL.items()}
         else:
-            verdicts(args.seeds, Results(args.results))
+            tables = {scratch / "large.csv": write_large(scratch / "large.csv")}
+        train_and_predict(tables, scratch)
 
 
 if __name__ == "__main__":
