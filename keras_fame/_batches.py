@@ -17,7 +17,9 @@ def input_batches(data: Any, batch_size: int) -> Iterator[Nest]:
         for batch in data.as_numpy_iterator() if hasattr(data, "as_numpy_iterator") else data:
             yield keras.utils.unpack_x_y_sample_weight(batch)[0]
         return
-    shapes = [getattr(array, "shape", ()) for array in keras.tree.flatten(data)]
+    shapes: list[tuple[int, ...]] = [
+        getattr(array, "shape", ()) for array in keras.tree.flatten(data)
+    ]
     if not all(len(shape) > 0 and shape[0] == shapes[0][0] for shape in shapes):
         raise ValueError(
             "Expected arrays with equal numbers of rows, or a dataset of batches. Convert lists "

@@ -143,7 +143,7 @@ class WeightNormLogger(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         for layer in descendants(self.model):
-            if isinstance(layer, (*FAME_FORMS, *FAME_FORMS.values())) and layer.built:
+            if layer.built and isinstance(layer, (*FAME_FORMS, *FAME_FORMS.values())):
                 self._starts.setdefault(layer, _norm(layer))
 
     def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:

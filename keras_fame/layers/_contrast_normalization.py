@@ -48,7 +48,7 @@ class ContrastNormalization(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def stock_layers(self) -> list[keras.Layer]:
+    def _stock_layers(self) -> list[keras.Layer]:
         """Return stock layers that compute the same, for `keras_fame.collapse`."""
         dtype = self.dtype_policy.name
         return [

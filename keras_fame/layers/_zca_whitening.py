@@ -62,7 +62,8 @@ class ZCAWhitening(keras.layers.Layer):
             data: An array, or a finite dataset or generator of `x` or `(x, y)` batches.
             batch_size: The number of an array's rows that are read at once.
         """
-        count, origin, total, products = 0, None, 0.0, 0.0
+        origin: Any = None
+        count, total, products = 0, 0.0, 0.0
         for batch in input_batches(data, batch_size):
             batch = ops.convert_to_numpy(batch)
             if not self.built:
@@ -97,7 +98,7 @@ class ZCAWhitening(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def stock_layers(self) -> list[keras.Layer]:
+    def _stock_layers(self) -> list[keras.Layer]:
         """Return stock layers that compute the same, for `keras_fame.collapse`."""
         size, dtype = self.kernel.shape[0], self.dtype_policy.name
         dense = keras.layers.Dense(

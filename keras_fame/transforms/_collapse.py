@@ -81,7 +81,7 @@ class Collapse(Walk):
         return type(layer) is MultiplicativeNoise
 
     def must_trace(self, block: keras.Layer) -> bool:
-        offers_form = hasattr(block, "stock_layers") or hasattr(block, "serving_model")
+        offers_form = hasattr(block, "_stock_layers") or hasattr(block, "serving_model")
         if offers_form or self.is_removed(block) or _stock_form(block):
             return False
         if isinstance(block, keras.Model) or any(map(is_ours, descendants(block))):
@@ -94,8 +94,8 @@ class Collapse(Walk):
         if hasattr(layer, "serving_model"):
             path = serving_path(layer)
             return self.chain(path, x) if is_graph(path) else [self._block(path, (x,), {})]
-        if hasattr(layer, "stock_layers"):
-            return [self.copy(stock) for stock in layer.stock_layers()]
+        if hasattr(layer, "_stock_layers"):
+            return [self.copy(stock) for stock in layer._stock_layers()]
         stock_form = _stock_form(layer)
         return self._merged(layer, stock_form, x) if stock_form else None
 

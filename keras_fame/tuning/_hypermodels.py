@@ -106,7 +106,8 @@ class PercolativeHyperModel(BaseHyperModel):
                 stacklevel=1,
             )
         self._refuse_reused([main, *others])
-        return keras_fame.PercolativeModel(main, *others, seed=self.seed, **_spaces.percolation(hp))
+        settings = {"seed": self.seed, **_spaces.percolation(hp)}
+        return keras_fame.PercolativeModel(main, *others, **settings)
 
     def _restarts(self, hp: keras_tuner.HyperParameters) -> bool:
         # A promoted model has finished its phases. More epochs would only fine-tune it.

@@ -184,7 +184,7 @@ def _digest(arrays: Nest) -> str:
     digest = hashlib.sha256()
     for array in keras.tree.flatten(arrays):
         if array is not None:
-            digest.update(np.ascontiguousarray(array, str if array.dtype == object else None))
+            digest.update(np.asarray(array, str if array.dtype == object else None).tobytes())
     return digest.hexdigest()
 
 
