@@ -48,10 +48,10 @@ def _read_table(path: Path, trained: Path) -> Any:
     from keras_fame.tabular._files import read_cells
     from keras_fame.tabular._folder import TableModel
     from keras_fame.tabular._notation import Notation
-    from keras_fame.tabular._schema import select, to_matrix
+    from keras_fame.tabular._schema import to_matrix
 
     with table_warnings():
         model = TableModel.load(trained)
         cells = read_cells(path, [column.name for column in model.columns])
-        table = select(cells, model.columns, Notation(missing=tuple(model.missing)))
+        table = model.read(cells, Notation())
     return to_matrix(table, model.columns)

@@ -34,10 +34,7 @@ def add_list(parser: argparse._ActionsContainer, flag: str, metavar: str, help: 
 
 
 def read_table(
-    args: argparse.Namespace,
-    names: Sequence[str],
-    missing: Sequence[str] = (),
-    known: Collection[str] = (),
+    args: argparse.Namespace, names: Sequence[str], known: Collection[str] = ()
 ) -> "tuple[pd.DataFrame, Notation]":
     from keras_fame.tabular._files import read_cells
     from keras_fame.tabular._notation import Notation
@@ -46,8 +43,7 @@ def read_table(
         args.table, names, sep=args.sep, encoding=args.encoding, sheet=args.sheet, known=known
     )
     doubt_points = cells.attrs.pop("sep", None) == ";"
-    codes = (*missing, *args.na)
-    return cells, Notation(args.decimal, args.dates, codes, doubt_points, has_flags=True)
+    return cells, Notation(args.decimal, args.dates, tuple(args.na), doubt_points, has_flags=True)
 
 
 @contextlib.contextmanager

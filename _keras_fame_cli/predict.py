@@ -13,13 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from keras_fame.tabular._files import warn_about_empty_rows
     from keras_fame.tabular._folder import TableModel
-    from keras_fame.tabular._schema import select
 
     with table_warnings():
         model = TableModel.load(args.folder)
         names = [column.name for column in model.columns]
         known = set(model.classes or ()).union(*(column.categories for column in model.columns))
-        cells, notation = read_table(args, names, model.missing, known)
-        predictions = model.predict(select(cells, model.columns, notation))
+        cells, notation = read_table(args, names, known)
+        warn_about_empty_rows(cells)
+        predictions = model.predict(model.read(cells, notation))
     predictions.to_csv(sys.stdout.buffer, index=False, lineterminator="\n", encoding="utf-8")

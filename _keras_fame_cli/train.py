@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
             estimator, table.main, table.target, table.aux, groups=table.groups, time=table.time
         )
         print("Exporting and verifying the model", file=sys.stderr)
-        TableModel.of(comparison.estimator, args.na).save(folder, table.main)
+        TableModel.of(comparison.estimator, table.notation).save(folder, table.main)
         comparison.write_report(folder, f"Predicting {table.target.name} from {args.table.name}")
 
     trained = "with" if comparison.best == "percolated" else "without"

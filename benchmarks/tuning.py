@@ -4,7 +4,7 @@
 
 DATA holds the folders mnist/ and fashion-mnist/, each with the four original files. Each seed
 draws its own labelled rows and its own settings; every method then tries those settings on those
-rows, by the protocol of `keras_fame.tuning.tune`. It takes about 20 minutes on one core.
+rows, by the protocol of `keras_fame.tuning.tune`. It takes about half an hour on one core.
 """
 
 import argparse
@@ -31,6 +31,8 @@ class Method(NamedTuple):
     adversarial_step: float = 0.0
     hidden_noise: bool = True
     decay: bool = True
+    length: int = 1
+    """Multiplies the number of steps."""
 
 
 METHODS = {
@@ -44,8 +46,10 @@ VARIANTS = {
     "FaMe, Bernoulli noise": ("FaMe", {"bernoulli": True}),
     "FaMe, no factor noise": ("FaMe", {"hidden_noise": False}),
     "FaMe, constant learning rate": ("FaMe", {"decay": False}),
-    "FaMe, adversarial": ("FaMe", {"adversarial_step": 0.05}),
-    "Dropout, adversarial": ("Dropout", {"adversarial_step": 0.05}),
+    "FaMe, adversarial step 0.01": ("FaMe", {"adversarial_step": 0.01}),
+    "FaMe, adversarial step 0.05": ("FaMe", {"adversarial_step": 0.05}),
+    "FaMe, 4 times as long": ("FaMe", {"length": 4}),
+    "Dropout, 4 times as long": ("Dropout", {"length": 4}),
 }
 METHODS |= {name: METHODS[base]._replace(**change) for name, (base, change) in VARIANTS.items()}
 TASKS = {
@@ -98,7 +102,7 @@ class Benchmark:
         )
         self.rows = functools.cache(self._rows)
 
-    def _rows(self, task: str, seed: int, split: str) -> tuple[np.ndarray, np.ndarray]:
+    def _rows(self, task: str, seed: int, split: str, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows of each epoch's batches, and the rows to score."""
         folder, labels = TASKS[task]
         rng, first = np.random.default_rng(seed), 70_000 * FOLDERS.index(folder)
@@ -106,7 +110,7 @@ class Benchmark:
         if split == "validation":
             # Repeating 200 rows five times leaves their mean alone and saves a compilation.
             rows, scored = rows[labels // 5 :], np.resize(rows[: labels // 5], 1000)
-        count = self.options.steps * self.options.batch_size
+        count = steps * self.options.batch_size
         order = np.concatenate([rng.permutation(rows) for _ in range(count // len(rows) + 1)])
         batches = order[:count].reshape(self.options.epochs, -1, self.options.batch_size)
         return (first + batches).astype("int32"), (first + scored).astype("int32")
@@ -119,11 +123,12 @@ class Benchmark:
         settings = {name: jnp.asarray(column.to_numpy()) for name, column in table.items()}
         weights = functools.partial(initial_weights, self.options.units, method.factorized)
         state = batched.start([weights(run.factors, run.seed) for run in table.itertuples()])
-        rows = [self.rows(run["task"], run["seed"], run["split"]) for run in runs]
+        steps = self.options.steps * method.length
+        rows = [self.rows(run["task"], run["seed"], run["split"], steps) for run in runs]
         batches, scored = (np.stack(arrays) for arrays in zip(*rows, strict=True))
         scored, scores = jnp.asarray(scored), []
         for n, epoch in enumerate(batches.swapaxes(0, 1)):
-            schedule = (n * epoch.shape[1], self.options.steps, method.adversarial_step > 0)
+            schedule = (n * epoch.shape[1], steps, method.adversarial_step > 0)
             state = batched.train(state, settings, epoch, self.x, self.y, *schedule)
             scores.append(batched.evaluate(state[0], scored, self.x, self.y))
         return np.array(scores, "float64").transpose(1, 2, 0)

@@ -91,6 +91,16 @@ class AdversarialModel(keras.Model):
             raise ValueError("The network is not built. Fit the model or call it on data first.")
         return self.network
 
+    def get_build_config(self) -> dict[str, Any] | None:
+        # Only a built model loads its optimizer's state, and the network builds itself first.
+        return super().get_build_config() or ({"with_network": True} if self.built else None)
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        if "with_network" in config:
+            self.built = self.network.built
+        else:
+            super().build_from_config(config)
+
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
         return {**super().get_config(), "network": network, "step": self.step}

@@ -29,6 +29,7 @@ def test_public_names_signatures_and_flags_are_the_pinned_ones():
     assert public_surface() == (FIXTURES / "public_api.txt").read_text().splitlines()
 
 
+@pytest.mark.filterwarnings("error:Skipping variable loading")
 @pytest.mark.parametrize("name", ["layers", "percolative"])
 def test_a_saved_model_predicts_as_it_did(name):
     model = keras.saving.load_model(FIXTURES / f"models_v1/{name}.keras")

@@ -8,15 +8,15 @@ from typing import Any
 
 import keras
 
-from keras_fame.export._manifest import ExportResult
 from keras_fame.export._saved_model import to_saved_model
 from keras_fame.export._serving import ClassNames
 from keras_fame.export._staging import PREFIX, local_path, staging_folder
 from keras_fame.export._tflite import to_tflite
 from keras_fame.transforms import collapse
 
-_MODELS = ("model.keras", "model.tflite", "saved_model")
-_DESCRIPTIONS = ("model.tflite.json", "table.json", "report.html", "report.json")
+_TFLITE = {"model.tflite", "model.tflite.json"}
+_TABLE = {"model.keras", "table.json", "report.html", "report.json"}
+_OUTPUTS = {"saved_model", *_TFLITE, *_TABLE}
 
 
 @contextlib.contextmanager
@@ -38,7 +38,7 @@ def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Iter
             return
         old.mkdir()
         written = sorted(entry.name for entry in draft.iterdir())
-        stale = [name for name in {*_MODELS, *_DESCRIPTIONS, *written} if (path / name).exists()]
+        stale = [name for name in {*_OUTPUTS, *written} if (path / name).exists()]
         moves = [(path / name, old / name) for name in stale]
         moves += [(draft / name, path / name) for name in written]
         with contextlib.ExitStack() as undo:
@@ -57,12 +57,12 @@ def write_bundle(
     metadata: Mapping[str, Any] | None = None,
     preprocessing: keras.Layer | None = None,
     raw_sample: Any = None,
-) -> tuple[ExportResult, ExportResult]:
-    """Write model.keras, saved_model/1 and model.tflite, and return the results of the last two.
+) -> None:
+    """Write model.keras, saved_model/1 and model.tflite.
 
     `preprocessing` goes into the SavedModel alone, which is then verified on `raw_sample`.
     """
-    saved_model = to_saved_model(
+    to_saved_model(
         model,
         folder / "saved_model",
         sample=sample if preprocessing is None else raw_sample,
@@ -70,11 +70,10 @@ def write_bundle(
         preprocessing=preprocessing,
         metadata=metadata,
     )
-    tflite = to_tflite(
+    to_tflite(
         model, folder / "model.tflite", sample=sample, class_names=class_names, metadata=metadata
     )
     collapse(model).save(folder / "model.keras")
-    return saved_model, tflite
 
 
 def _check_free(path: Path, overwrite: bool) -> None:
@@ -85,5 +84,18 @@ def _check_free(path: Path, overwrite: bool) -> None:
         return
     if not overwrite:
         raise ValueError(f"{path} already exists. Choose another --out, or pass --overwrite.")
-    if not {"saved_model", "model.tflite.json"} & set(names):
+    if not (earlier := _earlier_export(path)):
         raise ValueError(f"{path} holds files but no earlier export. Choose another --out.")
+    if others := sorted(_OUTPUTS.intersection(names) - earlier):
+        raise ValueError(
+            f"{path / others[0]} is no part of an export. Move it, or choose another --out."
+        )
+
+
+def _earlier_export(path: Path) -> set[str]:
+    """Return the names that the manifests in a folder account for."""
+    versions = list(path.glob("saved_model/[0-9]*"))
+    names = set(_TFLITE) if (path / "model.tflite.json").exists() else set()
+    if versions and all((version / "manifest.json").exists() for version in versions):
+        names |= {"saved_model", "model.keras"} if names else {"saved_model"}
+    return names | _TABLE if names and (path / "table.json").exists() else names

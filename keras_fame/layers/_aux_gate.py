@@ -1,12 +1,12 @@
 """The layer through which auxiliary input enters a model."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_fame._batches import input_batches
 from keras_fame._types import Nest, Tensor
 from keras_fame.regularizers import _noise
 
@@ -35,7 +35,7 @@ class AuxGate(keras.layers.Layer):
     Example:
         >>> gate = AuxGate(initial_probability=1.0)
         >>> z = np.array([[10.0, np.nan], [30.0, 7.0]])
-        >>> gate.adapt([z])
+        >>> gate.adapt(z)
         >>> keras.ops.convert_to_numpy(gate(z)).tolist()
         [[-1.0, 0.0], [1.0, 0.0]]
     """
@@ -73,10 +73,10 @@ class AuxGate(keras.layers.Layer):
         self.mean = constant("mean", columns, 0)
         self.inverse_stddev = constant("inverse_stddev", columns, 1)
 
-    def adapt(self, batches: Iterable[Nest]) -> None:
-        """Measure the mean and spread of each column over an iterable of batches."""
+    def adapt(self, data: Any, batch_size: int = 8192) -> None:
+        """Measure each column's mean and spread in arrays, or a dataset or generator of them."""
         count = mean = squares = np.zeros(())
-        for batch in batches:
+        for batch in input_batches(data, batch_size):
             if not self.built:
                 self.build(keras.tree.map_structure(np.shape, batch))
             tables = zip(_arrays(batch), self._widths, strict=True)

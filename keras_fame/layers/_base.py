@@ -72,8 +72,9 @@ class FaMeLayer(NoisyLayer):
             full_rank = min(math.prod(window) * channels, width // self.groups)
             floor = math.ceil(self._min_default_factors / self.groups)
             self.factors = max(full_rank, floor) * self.groups
+        signed = self.kernel_constraint is None
         initialize_in, initialize_out = _factors.split_initializer(
-            self.kernel_initializer, kernel_shape, self.factors, self.groups
+            self.kernel_initializer, kernel_shape, self.factors, self.groups, signed
         )
         constraint = None
         if self.kernel_constraint is not None or self.max_norm is not None:

@@ -21,13 +21,13 @@ def multiply(kernel_in: Tensor, kernel_out: Tensor, groups: int) -> Tensor:
 
 
 def split_initializer(
-    initializer: Initializer, kernel_shape: tuple[int, ...], factors: int, groups: int
+    initializer: Initializer, kernel_shape: tuple[int, ...], factors: int, groups: int, signed: bool
 ) -> tuple[Initializer, Initializer]:
     """Return initializers for two factors whose product is what `initializer` gives.
 
     One factor is an orthogonal basis for the kernel's shorter side, and the other holds the
     kernel's coordinates in it. With too few factors for that, the product is a projection of the
-    kernel, rescaled to the same variance.
+    kernel, rescaled to the same variance. Unless `signed`, the basis has no negative entry.
     """
     inputs, outputs = math.prod(kernel_shape[:-1]), kernel_shape[-1] // groups
     side, factors = min(inputs, outputs), factors // groups
@@ -36,7 +36,11 @@ def split_initializer(
     gain = max(side / factors, 1) ** 0.25
     # Signs spread a narrow layer's output evenly over the factors, which makes it the least noisy.
     signs = random.choice([-1.0, 1.0], (max(side, factors), min(side, factors)))
-    basis = gain * np.linalg.qr(signs).Q
+    if signed:
+        basis = gain * np.linalg.qr(signs).Q
+    else:
+        disjoint = np.resize(np.eye(signs.shape[1]), signs.shape)
+        basis = disjoint / np.linalg.norm(disjoint, axis=0)
     basis = basis if side >= factors else basis.T
 
     def kernel(dtype: str) -> Tensor:

@@ -55,7 +55,9 @@ class AfterPercolation(keras.callbacks.CallbackList):
             self.callbacks[0].on_train_batch_end(batch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self.model.percolated:
+        # Percolation's last epoch validates the served model, but its training logs do not compare.
+        validates = str(self.callbacks[0].monitor).startswith("val_")
+        if self._acts or (validates and self.model.percolated):
             self.callbacks[0].on_epoch_end(epoch, logs)
         elif isinstance(self.callbacks[0], keras.callbacks.ReduceLROnPlateau):
             # It logs this key once it acts, and CSVLogger takes its columns from the first epoch.

@@ -101,7 +101,7 @@ class TrainingData:
         }
 
     def inspect(self) -> AuxGate | None:
-        """Check and count one epoch of data. Return a gate adapted to any auxiliary input."""
+        """Check and count the data. Return a gate adapted to any auxiliary input."""
         gate = AuxGate(seed=0)
         gate.adapt(aux for aux in self._checked_aux() if aux is not None)
         return gate if gate.built else None
@@ -126,7 +126,12 @@ class TrainingData:
 
     def _batches(self) -> Iterable[Any]:
         if (rows := self._rows) is None:
-            return itertools.islice(self.options["x"], self.steps)
+            source, epochs = self.options["x"], max(self.options["epochs"], 1)
+            is_dataset = isinstance(source, tf.data.Dataset)
+            length = int(source.cardinality()) if is_dataset else source.num_batches or -1
+            if length < 0:  # It may repeat, which would count its labels many times.
+                return itertools.islice(source, self.steps)
+            return itertools.islice(source, min(length, (self.steps or length) * epochs))
         starts = range(0, len(rows[1]), _INSPECTED_AT_ONCE)
         return (_arrays.take(rows, slice(i, i + _INSPECTED_AT_ONCE)) for i in starts)
 

@@ -10,17 +10,29 @@ from keras_fame._types import Tensor
 
 _DISTANCES = (losses.MeanAbsoluteError, losses.Huber, losses.LogCosh)
 _DISTANCE_FUNCTIONS = (losses.mean_absolute_error, losses.huber, losses.get("log_cosh"))
+_BINARY = (losses.BinaryCrossentropy, losses.BinaryFocalCrossentropy)
+_BINARY_FUNCTIONS = (losses.binary_crossentropy, losses.binary_focal_crossentropy)
+_CATEGORICAL = (
+    losses.CategoricalCrossentropy,
+    losses.CategoricalFocalCrossentropy,
+    losses.SparseCategoricalCrossentropy,
+)
+_CATEGORICAL_FUNCTIONS = (
+    losses.categorical_crossentropy,
+    losses.categorical_focal_crossentropy,
+    losses.sparse_categorical_crossentropy,
+)
 
 
 class Divergence:
-    """Kullback-Leibler under a cross-entropy, else the loss if it is a distance, else squares."""
+    """Kullback-Leibler under a stock cross-entropy, the loss if it is a distance, else squares."""
 
     def __init__(self, loss: Any) -> None:
         loss = None if loss is None else losses.get(keras.tree.flatten(loss)[0])
-        is_object = isinstance(loss, losses.Loss)
-        name = (type(loss).__name__ if is_object else getattr(loss, "__name__", "")).lower()
-        self.is_entropy, self.is_binary = "crossentropy" in name, "binary" in name
-        config = loss.get_config() if is_object and self.is_entropy else {}
+        self.is_binary = isinstance(loss, _BINARY) or loss in _BINARY_FUNCTIONS
+        is_categorical = isinstance(loss, _CATEGORICAL) or loss in _CATEGORICAL_FUNCTIONS
+        self.is_entropy = self.is_binary or is_categorical
+        config = loss.get_config() if isinstance(loss, _BINARY + _CATEGORICAL) else {}
         self.from_logits, self.axis = config.get("from_logits", False), config.get("axis", -1)
         self.distance = losses.mean_squared_error
         if isinstance(loss, _DISTANCES):

@@ -170,8 +170,9 @@ class PercolativeModel(keras.Model):
         and `validation_split` takes the last labelled rows. A dataset is read once beforehand, to
         standardize the auxiliary input.
 
-        Another `fit` continues an unfinished schedule and then fine-tunes, for which the main
-        input is enough. Callbacks that monitor a metric act only once percolation has ended.
+        Another `fit` continues an unfinished schedule and then fine-tunes. Given `"aux"`, the model
+        stays near its first teacher, so leave that out once the targets have changed. Callbacks
+        that monitor a metric act only once percolation has ended.
         """
         options = {
             "batch_size": batch_size,
@@ -193,13 +194,7 @@ class PercolativeModel(keras.Model):
         seed = random.randrange(2**30) if self.seed is None else self.seed
         data = _data.TrainingData(x, y, seed + int(self._schedule.epoch.numpy()), options)
         self._prepare(data, epochs - initial_epoch)
-        try:
-            return super().fit(
-                callbacks=_callbacks.around(callbacks, self._parts()), **data.options
-            )
-        finally:
-            # BackupAndRestore leaves this set, which would make the next `fit` skip epochs.
-            self._initial_epoch = None
+        return super().fit(callbacks=_callbacks.around(callbacks, self._parts()), **data.options)
 
     def _prepare(self, data: _data.TrainingData, epochs: int) -> None:
         """Check the data, and only then build the model and, in a first `fit`, plan its phases."""

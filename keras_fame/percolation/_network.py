@@ -78,14 +78,18 @@ class Network(keras.Model):
         if declared:
             x = declared[0] if isinstance(self.main, keras.Sequential) else self.main.input
             x = x[0] if isinstance(x, list) and len(x) == 1 else x
-        specs = []
+        specs, stem = [], self._unused_name("main")
         for path, spec in keras.tree.flatten_with_path(x):
-            keys = path if isinstance(x, dict) else ("main", *path)
+            keys = path if isinstance(x, dict) else (stem, *path)
             # Keras numbers the inputs that it names itself, differently in every process.
             is_named = declared and not spec.name.startswith(("input_layer", "keras_tensor"))
             name = spec.name if is_named and not isinstance(x, dict) else "_".join(map(str, keys))
             specs.append(keras.KerasTensor((None, *spec.shape[1:]), spec.dtype, name=name))
         return keras.tree.pack_sequence_as(x, specs)
+
+    def _unused_name(self, name: str) -> str:
+        taken = {part.name for part in (self.main, self.percolative, self.head) if part is not None}
+        return f"{name}_1" if name in taken else name
 
     def main_path(self, specs: Nest, name: str) -> keras.Model:
         """Return `head(percolative(main(x)))` as a Functional model."""
@@ -106,9 +110,10 @@ class Network(keras.Model):
                 factors=max(64, width // 4),
                 noise_stddev=_NOISE,
                 seed=seed,
-                name="percolative",
+                name=self._unused_name("percolative"),
             )
         _single(self.head(_single(self.percolative(features), "percolative_network")), "head")
+        self.main_path(x, self.name)  # Names that clash fail here, and not after training.
         self.built = True
         return features
 

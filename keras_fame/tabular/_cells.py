@@ -30,7 +30,7 @@ MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>")
 """Missing among numbers, booleans and dates. Among categories they can be real values."""
 
 _TRUTH = {"true": 1.0, "false": 0.0}
-_NUMBER_WITH_UNIT = r"[-+($€£¥ ]{0,3}\d[\d.,' ]*\D{0,8}"
+_NUMBER_WITH_UNIT = r"[-+($€£¥ ]{0,3}\d[\d.,' ]*\D{0,12}(?:m[23])?"
 _FEW_CATEGORIES = 20
 
 
@@ -160,13 +160,13 @@ def _likeliest_kind(texts: pd.Series, codes: np.ndarray, filled: np.ndarray) -> 
         if words.nunique() > _FEW_CATEGORIES:
             return "number"
         warn(f"{first_cell(words[with_unit])} is not a plain number, so these are categories.")
-    _warn_about_spellings(texts)
+    warn_about_spellings(texts)
     return "category"
 
 
-def _warn_about_spellings(texts: pd.Series) -> None:
+def warn_about_spellings(texts: pd.Series) -> None:
     seen: dict[str, str] = {}
-    for position, text in enumerate(texts.iloc[:1000]):
+    for position, text in enumerate(texts.iloc[:100_000]):
         other = seen.setdefault(re.sub(r"\.$", "", name_key(text)), text)
         if other != text:
             warn(f"{first_cell(texts.iloc[position:])} and {quoted(other)} are two categories.")

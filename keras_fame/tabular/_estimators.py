@@ -28,6 +28,7 @@ class FaMeEstimator(BaseEstimator):
     """What the classifier and the regressor share."""
 
     __metadata_request__fit: ClassVar = dict.fromkeys(("aux", "has_label", "groups", "time"), True)
+    __metadata_request__score: ClassVar = {"has_label": True}
 
     def __init__(
         self,
@@ -161,7 +162,7 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
         selected_aux_: Whether each auxiliary column was kept.
         gate_history_: The probability of keeping each, `[epochs, auxiliary columns]`.
         history_: The Keras logs, one value for each epoch.
-        settings_: The settings that were given or chosen.
+        settings_: The settings that were given or chosen, for reading. Their names may change.
 
     Example:
         ```py
@@ -179,9 +180,9 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the rows whose `y` is not missing."""
-        return _score(accuracy_score, y, self.predict(X), sample_weight)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        return _score(accuracy_score, y, self.predict(X), sample_weight, has_label)
 
 
 class FaMeRegressor(RegressorMixin, FaMeEstimator):
@@ -202,9 +203,9 @@ class FaMeRegressor(RegressorMixin, FaMeEstimator):
         values = self._outputs(X).astype("float64")
         return values[:, 0] if self._flat_target else values
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on the rows whose `y` is not missing."""
-        return _score(r2_score, y, self.predict(X), sample_weight)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
+        """R² on the rows that have a label."""
+        return _score(r2_score, y, self.predict(X), sample_weight, has_label)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -223,10 +224,12 @@ def _training_targets(data: Data) -> tuple[np.ndarray, Callable[[Tensor], Tensor
     return standardized.astype("float32"), to_units
 
 
-def _score(metric: Callable[..., float], y: Any, predicted: np.ndarray, weights: Any) -> float:
+def _score(
+    metric: Callable[..., float], y: Any, predicted: np.ndarray, weights: Any, has_label: Any
+) -> float:
     y = as_targets(y)
-    check_consistent_length(y, predicted, weights)
-    present = is_present(y)
+    check_consistent_length(y, predicted, weights, has_label)
+    present = is_present(y) & (True if has_label is None else np.asarray(has_label, bool))
     labels = pd.DataFrame(y[present]).infer_objects()
     weights = None if weights is None else np.asarray(weights)[present]
     return float(metric(labels, predicted[present], sample_weight=weights))

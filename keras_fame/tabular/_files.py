@@ -25,6 +25,7 @@ MAX_CELLS = 50_000_000
 MAX_BYTES = 2**30
 
 _HEADER_WITHIN = 50
+_GAPS_EXAMINED = 1_000
 _CHUNK_CELLS = 500_000
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".json", ".gz", ".zip"}
@@ -127,8 +128,34 @@ def _read_text(
         ) from error
     if frame.shape[1] == 1 and not _matches(list(frame.columns), names):
         raise ValueError(f"The table has one column, {quoted(*frame.columns)}. Pass its --sep.")
+    _warn_about_swallowed_rows(frame, sep)
     frame.attrs["sep"] = sep
     return frame
+
+
+def _warn_about_swallowed_rows(frame: pd.DataFrame, sep: str) -> None:
+    """Two stray quotation marks, such as ditto marks, make one cell of the rows between them."""
+    for number, row in pd.concat([frame.head(1), _after_gaps(frame)]).iterrows():
+        cells = [cell for cell in row if isinstance(cell, str) and "\n" in cell]
+        if any(cell.count(sep) >= max(len(row) - 1, 1) for cell in cells):
+            warn(
+                f"A quoted cell that ends in row {number} seems to hold other rows. Look for a "
+                "stray quotation mark there and above."
+            )
+            return
+
+
+def warn_about_empty_rows(cells: pd.DataFrame) -> None:
+    """Predictions are matched with rows by position, so say where that fails."""
+    for number, row in _after_gaps(cells).iterrows():
+        if not any(isinstance(cell, str) and "\n" in cell for cell in row):
+            warn(f"Empty rows, first row {number - 1}, get no line in the output.")
+            return
+
+
+def _after_gaps(frame: pd.DataFrame) -> pd.DataFrame:
+    """The first rows that span several lines or follow an empty one."""
+    return frame[frame.index.to_series().diff() > 1].head(_GAPS_EXAMINED)
 
 
 def _encoding(data: bytes) -> str:

@@ -18,7 +18,8 @@ from keras_fame.tabular._cells import numeric_codes
 from keras_fame.tabular._encoder import predict_matrix
 from keras_fame.tabular._estimators import FaMeEstimator
 from keras_fame.tabular._named_inputs import from_named_columns, input_names
-from keras_fame.tabular._schema import Column, to_matrix, warn_about_unseen
+from keras_fame.tabular._notation import Notation
+from keras_fame.tabular._schema import Column, select, to_matrix, warn_about_unseen
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "table.json"
@@ -35,6 +36,8 @@ class TableModel:
         classes: The labels as text, or `None` for regression.
         missing: The codes for a missing value that training was given.
         selected_aux: The names of the auxiliary columns that training kept.
+        decimal: The training table's decimal mark, if it showed one.
+        dates: The order of day and month, if training was given one.
     """
 
     model: keras.Model
@@ -42,13 +45,17 @@ class TableModel:
     classes: list[str] | None
     missing: Sequence[str]
     selected_aux: Sequence[str] = ()
+    decimal: str | None = None
+    dates: str | None = None
 
     @classmethod
-    def of(cls, estimator: FaMeEstimator, missing: Sequence[str]) -> "TableModel":
+    def of(cls, estimator: FaMeEstimator, notation: Notation) -> "TableModel":
+        missing = notation.missing
         model = _reading_codes(estimator.model_, estimator.columns_, numeric_codes(missing))
         classes = [str(label) for label in getattr(estimator, "classes_", [])]
         selected = estimator.aux_names_[estimator.selected_aux_].tolist()
-        return cls(model, estimator.columns_, classes or None, missing, selected)
+        written = notation.decimal, notation.dates
+        return cls(model, estimator.columns_, classes or None, missing, selected, *written)
 
     @classmethod
     def load(cls, folder: Path) -> "TableModel":
@@ -71,7 +78,17 @@ class TableModel:
             raise ValueError(
                 f"{path} is missing or damaged. Restore it, or train again."
             ) from error
-        return cls(model, columns, classes, missing)
+        return cls(model, columns, classes, missing, (), saved.get("decimal"), saved.get("dates"))
+
+    def read(self, cells: pd.DataFrame, notation: Notation) -> pd.DataFrame:
+        """Find and read the main columns, minding how the training table wrote its values."""
+        notation = dataclasses.replace(
+            notation,
+            dates=notation.dates or self.dates,
+            missing=(*self.missing, *notation.missing),
+            doubt_points=notation.doubt_points or self.decimal == ",",
+        )
+        return select(cells, self.columns, notation)
 
     def save(self, folder: Path, table: pd.DataFrame) -> None:
         """Write the model in every format, verifying each on rows of the training table."""
@@ -99,6 +116,7 @@ class TableModel:
             raw_sample=named,
         )
         saved = {"format_version": FORMAT_VERSION, **description, "classes": self.classes}
+        saved |= {"decimal": self.decimal, "dates": self.dates}
         (folder / _DESCRIPTION).write_text(json.dumps(saved, indent=1) + "\n", "utf-8")
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -42,5 +42,5 @@ def _ridge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _standardized(rows: Rows, selected: np.ndarray) -> np.ndarray:
     gate = AuxGate(seed=0)
-    gate.adapt([rows.aux])
+    gate.adapt(rows.aux)
     return np.hstack(keras.tree.flatten(gate(rows.aux, gates=selected[None].astype("float32"))))

@@ -73,7 +73,8 @@ def is_date(texts: pd.Series) -> pd.Series:
 
 def read_dates(texts: pd.Series, notation: Notation) -> pd.Series:
     """Each text in Unix seconds, taking a time without an offset as UTC."""
-    dates = texts[is_date(texts)]
+    # The parser would read UTC+01:00 as POSIX does, with the opposite sign.
+    dates = texts[is_date(texts)].str.replace(r"(?i) ?(?:UTC|GMT)([-+])", r"\1", regex=True)
     year_last = dates.str.match(f"(?:{_YEAR_LAST})")
     if year_last.any():
         dates = dates.mask(year_last, _year_first(dates[year_last], notation))

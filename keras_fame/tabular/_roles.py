@@ -12,6 +12,7 @@ from keras_fame.tabular._cells import (
     kind_of,
     read_column,
     read_columns,
+    warn_about_spellings,
     with_decimal_mark,
 )
 from keras_fame.tabular._names import find_columns, quoted, warn
@@ -39,7 +40,7 @@ class Roles:
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """The arguments of `compare`."""
+    """The arguments of `compare`, and how the table wrote them."""
 
     main: pd.DataFrame
     target: pd.Series
@@ -47,6 +48,7 @@ class TrainingTable:
     aux: pd.DataFrame | None
     groups: pd.Series | None
     time: pd.Series | None
+    notation: Notation
 
 
 def assign_roles(
@@ -71,8 +73,12 @@ def assign_roles(
     main = [name for name in cells.columns if name not in {target, *aux, *drop, *order}]
     find_columns(main, cells.columns)
 
-    notation = with_decimal_mark(cells, notation)
+    notation = with_decimal_mark(cells[[target, *main, *aux]], notation)
     kinds: dict[str, Kind] = {actual[name]: "category" for name in roles.categorical}
+    for name in [*kinds, *([actual[roles.group]] if roles.group else [])]:
+        warn_about_spellings(
+            read_column(cells[name], notation, "category").dropna().drop_duplicates()
+        )
     labels, classify = _read_target(cells[target], notation, kinds.get(target), task)
     main_table = _informative(read_columns(cells[main], notation, kinds))
     if main_table.empty:
@@ -89,6 +95,7 @@ def assign_roles(
         None if aux_table.empty else aux_table,
         optional(roles.group, "category"),
         optional(roles.time, None),
+        notation,
     )
 
 

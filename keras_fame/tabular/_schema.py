@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from keras_fame.tabular._cells import Kind, as_floats, kind_of, read_columns, with_decimal_mark
+from keras_fame.tabular._cells import Kind, as_floats, kind_of, read_columns
 from keras_fame.tabular._names import find_columns, quoted, warn
 from keras_fame.tabular._notation import Notation, first_cell
 
@@ -72,7 +72,7 @@ def select(cells: pd.DataFrame, columns: Sequence[Column], notation: Notation) -
     names = [column.name for column in columns]
     chosen = cells.iloc[:, find_columns(names, cells.columns)].set_axis(names, axis="columns")
     kinds = {column.name: column.kind for column in columns}
-    return read_columns(chosen, with_decimal_mark(cells, notation), kinds)
+    return read_columns(chosen, notation, kinds)
 
 
 def to_matrix(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:

@@ -65,7 +65,7 @@ class Collapse(Walk):
         self.keep_factors = keep_factors
 
     def convert(self, model: keras.Model, inputs: Nest | None = None) -> keras.Model:
-        """Return the collapsed model, checked by a prediction if any of it had to be traced."""
+        """Return the collapsed model, checked by a prediction if any of it is custom."""
         view = model
         if not is_graph(model):
             self.traced[model] += 1
@@ -75,6 +75,8 @@ class Collapse(Walk):
             raise ValueError(f"{describe(layer)} has no form in stock layers. Remove it first.")
         if self.traced:
             self._check(model, result)
+        else:
+            self.check_custom_copies(model, result)
         return result
 
     def is_removed(self, layer: keras.Layer) -> bool:
@@ -126,11 +128,8 @@ class Collapse(Walk):
 
     def _check(self, model: keras.Model, result: keras.Model) -> None:
         """Tracing freezes whatever `call` does in Python, so compare one batch of predictions."""
-        entry = result.inputs[0] if isinstance(result, keras.Sequential) else result.input
-        batch = _compare.probe(entry)
-        try:
-            expected = keras.tree.flatten(_compare.predict(model, batch))
-        except Exception:
+        batch = _compare.probe_for(result)
+        if (expected := _compare.attempt(model, batch)) is None:
             return  # The source needs particular inputs, so made-up ones show nothing.
         problem = (
             f"{', '.join(map(describe, self.traced))} cannot be rebuilt from stock layers: traced "
@@ -142,7 +141,7 @@ class Collapse(Walk):
             actual = keras.tree.flatten(_compare.predict(result, batch))
         except Exception as error:
             raise ValueError(problem.replace("{}", "fails on real ones")) from error
-        if _compare.scaled_error(actual, expected) > _compare.rounding_tolerance(model):
+        if not _compare.agree(actual, expected, model):
             raise ValueError(problem.replace("{}", "gives other predictions"))
 
 

@@ -39,6 +39,22 @@ def predict(model: keras.Model, inputs: Nest) -> Nest:
     return keras.tree.map_structure(keras.ops.convert_to_numpy, outputs)
 
 
+def probe_for(model: keras.Model) -> Nest:
+    return probe(model.inputs[0] if isinstance(model, keras.Sequential) else model.input)
+
+
+def attempt(model: keras.Model, inputs: Nest) -> list[np.ndarray] | None:
+    """Return the flat predictions, or `None` if the model fails on these made-up inputs."""
+    try:
+        return keras.tree.flatten(predict(model, inputs))
+    except Exception:
+        return None
+
+
+def agree(actual: list[np.ndarray] | None, expected: list[np.ndarray], model: keras.Model) -> bool:
+    return actual is not None and scaled_error(actual, expected) <= rounding_tolerance(model)
+
+
 def rounding_tolerance(model: keras.Model) -> float:
     """Return the largest `scaled_error` that rounding in the model's own precision explains."""
     return max(_ROUNDING.get(layer.compute_dtype, 1e-4) for layer in descendants(model))

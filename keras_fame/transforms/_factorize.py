@@ -11,7 +11,13 @@ import numpy as np
 
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
-from keras_fame.transforms._layers import FAME_FORMS, check_model, describe, shared_settings
+from keras_fame.transforms._layers import (
+    FAME_FORMS,
+    check_model,
+    descendants,
+    describe,
+    shared_settings,
+)
 from keras_fame.transforms._walk import Chain, Walk, is_graph
 
 Selection = str | Iterable[str] | Callable[[keras.Layer], bool] | None
@@ -84,7 +90,12 @@ def factorize(
         "noise_per": noise_per,
         "max_norm": max_norm,
     }
-    return _Factorize(chosen, factors, options, seed).run(model)
+    _refuse_tied(model)
+    walk = _Factorize(chosen, factors, options, seed)
+    result = walk.run(model)
+    if factors is None:
+        walk.check_custom_copies(model, result)
+    return result
 
 
 class _Factorize(Walk):
@@ -99,6 +110,15 @@ class _Factorize(Walk):
         self.seeds = {layer: None if seed is None else seed + n for n, layer in enumerate(chosen)}
         self.factors = factors
         self.options = options
+
+    def _call(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Nest:
+        if kwargs.get("training") is False and self.seeds.keys() & set(_reachable(operation)):
+            warnings.warn(
+                f"{describe(operation)} is called with `training=False`, so its FaMe layers add no "
+                "noise. Leave that argument out, and freeze its batch normalization instead.",
+                stacklevel=1,
+            )
+        return super()._call(operation, *args, **kwargs)
 
     def replace(self, layer: keras.Layer, x: Nest) -> Chain | None:
         if layer not in self.seeds:
@@ -184,6 +204,19 @@ def _choose(model: keras.Model, selection: Selection) -> list[keras.Layer]:
             )
         chosen |= inside
     return [layer for layer in candidates if layer in chosen]
+
+
+def _refuse_tied(model: keras.Model) -> None:
+    """A block is copied whole, which would give it its own weights for a shared layer."""
+    reachable = _reachable(model)
+    outside = set(reachable)
+    for block in (layer for layer in reachable if len(_reachable(layer)) == 1):
+        for part in descendants(block)[1:]:
+            if part in outside and part.weights:
+                raise ValueError(
+                    f"{describe(block)} holds {describe(part)}, which the model also calls itself. "
+                    "A copy would untie their weights. Build this model with FaMe layers directly."
+                )
 
 
 def _has_fame_form(layer: keras.Layer) -> bool:

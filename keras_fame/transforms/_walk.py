@@ -10,8 +10,14 @@ import numpy as np
 from keras import ops
 
 from keras_fame._types import Nest, Tensor
-from keras_fame.transforms import _trace
-from keras_fame.transforms._layers import copy_weights, descendants, from_settings, live_config
+from keras_fame.transforms import _compare, _trace
+from keras_fame.transforms._layers import (
+    copy_weights,
+    descendants,
+    describe,
+    from_settings,
+    live_config,
+)
 from keras_fame.transforms._trace import is_symbolic
 
 Chain = list[keras.Layer]
@@ -22,6 +28,11 @@ def is_graph(layer: keras.Layer) -> bool:
     """Whether this is a Sequential or Functional model whose `call` is Keras's own."""
     is_model = isinstance(layer, keras.Model) and hasattr(layer, "inputs")
     return is_model and type(layer).call.__module__.startswith("keras.")
+
+
+def _is_known(layer: keras.Layer) -> bool:
+    modules = (type(part).__module__ for part in descendants(layer))
+    return all(module.startswith(("keras.", "keras_fame.")) for module in modules)
 
 
 class Walk:
@@ -62,6 +73,21 @@ class Walk:
                 if type(old) is type(new):
                     self._match_policy(old, new)
         return result
+
+    def check_custom_copies(self, model: keras.Model, result: keras.Model) -> None:
+        """Refuse a result that predicts otherwise because a config left out a layer's state."""
+        custom = [old for old, _ in self._copies if not _is_known(old)]
+        if not custom:
+            return
+        batch = _compare.probe_for(result)
+        expected, again = (_compare.attempt(model, batch) for _ in range(2))
+        if expected is None or not _compare.agree(again, expected, model):
+            return  # The source needs particular inputs, or is random.
+        if not _compare.agree(_compare.attempt(result, batch), expected, model):
+            raise ValueError(
+                f"The copy gives other predictions. Make the `get_config` of "
+                f"{', '.join(map(describe, custom))} return all state that is not in a weight."
+            )
 
     def settings(self, layer: keras.Layer) -> dict[str, Any]:
         """Return the constructor arguments for a copy of `layer`."""

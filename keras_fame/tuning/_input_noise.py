@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_fame._types import Nest, Tensor
-from keras_fame.layers import MultiplicativeNoise
+from keras_fame.layers import MultiplicativeNoise, ZCAWhitening
 
 
 def with_input_noise(model: keras.Model, multiplied: float, added: float) -> keras.Model:
@@ -65,6 +65,8 @@ def _weight_names(operation: keras.Operation) -> list[str]:
 
 
 def _is_learned(operation: keras.Operation) -> bool:
+    if isinstance(operation, ZCAWhitening):
+        return False
     return any("kernel" in name or name == "embeddings" for name in _weight_names(operation))
 
 

@@ -90,15 +90,18 @@ def tune(
         (x, y, sample_weight), validation_split, seed
     )
     space = hyperparameters.copy() if hyperparameters else keras_tuner.HyperParameters()
-    hypermodel.build(space)
+    default = hypermodel.build(space)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(directory or temporary)
         _claim(
             folder,
             rows=_digest([train_x, train_y, train_weight, validation]),
+            network=[tuple(weight.shape) for weight in default.weights],
+            loss=[_name(loss) for loss in keras.tree.flatten(default.loss)],
+            optimizer=type(default.optimizer).__name__,
             epochs=epochs,
             batch_size=fit_kwargs.get("batch_size"),
-            objective=getattr(objective, "name", objective),
+            objective=_name(objective),
             space=space.get_config()["space"],
         )
         tuner = keras_tuner.RandomSearch(
@@ -178,6 +181,12 @@ def _split(data: tuple[Nest, Nest, Nest], share: float, seed: int) -> tuple[Nest
         return keras.tree.map_structure(lambda leaf: None if leaf is None else leaf[mask], data)
 
     return take(~held_out), take(held_out)
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__)
 
 
 def _digest(arrays: Nest) -> str:

@@ -135,7 +135,7 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, message):
 @pytest.fixture
 def earlier():
     Path("out").mkdir()
-    files = dict.fromkeys(["model.tflite.json", "report.html", "notes.txt"], "old")
+    files = dict.fromkeys(["model.tflite.json", "model.tflite", "notes.txt"], "old")
     for name, text in files.items():
         Path("out", name).write_text(text)
     return files
@@ -170,4 +170,12 @@ def test_a_failure_while_replacing_restores_the_earlier_export(earlier, monkeypa
 
 def test_a_folder_of_other_files_is_never_replaced():
     with pytest.raises(ValueError, match="no earlier export"), output_folder(".", overwrite=True):
+        pytest.fail("The refusal must come before the work.")
+
+
+@pytest.mark.parametrize("name", ["model.keras", "report.html", "saved_model/7/saved_model.pb"])
+def test_a_users_file_with_the_name_of_an_output_is_not_deleted(earlier, name):
+    Path("out", name).parent.mkdir(parents=True, exist_ok=True)
+    Path("out", name).write_text("mine")
+    with pytest.raises(ValueError, match="no part of"), output_folder("out", overwrite=True):
         pytest.fail("The refusal must come before the work.")

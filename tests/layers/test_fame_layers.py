@@ -199,3 +199,12 @@ def test_sequences_of_any_length_train():
 def test_bad_arguments_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("units", [3, 8])
+def test_non_negative_factors_start_at_the_initializers_kernel(units):
+    initializer = keras.initializers.RandomUniform(0, 1, seed=0)
+    layer = FaMeDense(units, kernel_initializer=initializer, kernel_constraint="non_neg")
+    layer.build((None, 5))
+    assert min(layer.kernel_in.numpy().min(), layer.kernel_out.numpy().min()) >= 0
+    np.testing.assert_allclose(layer.kernel, initializer((5, units)), atol=1e-5)

@@ -89,3 +89,9 @@ def test_a_process_killed_in_each_phase_resumes_there_with_all_its_state(tmp_pat
         "fine_tuning",
     ]
     assert [epoch for epoch, _, _ in runs[-1]] == [7, 0]
+
+
+def test_a_training_loss_is_judged_from_fine_tuning_on():
+    stopper = keras.callbacks.EarlyStopping("loss", patience=9, restore_best_weights=True)
+    history = fit(make(), callbacks=[stopper])
+    assert (stopper.best_epoch, stopper.best) == (3, history["loss"][3])

@@ -142,3 +142,26 @@ def test_a_dataset_with_unlabelled_batches_follows_the_schedule(source, options)
     history = fit(model, source(), **options)
     assert_trained(model, history)
     np.testing.assert_allclose(history["drop_probability"], [0, 0.75, 0.875, 1])
+
+
+def test_networks_may_have_the_names_that_the_model_would_choose():
+    model = make(layers.Dense(4, name="main"), layers.Dense(1, name="percolative"))
+    fit(model)
+    np.testing.assert_allclose(keras_fame.collapse(model)(X), model(X), atol=1e-5)
+
+
+def test_a_loss_of_the_users_is_not_judged_by_its_name():
+    def weighted_crossentropy(y, p):
+        return 2 * keras.losses.binary_crossentropy(y, p)
+
+    model = make(head=layers.Dense(1, "sigmoid"), loss=weighted_crossentropy)
+    history = fit(model, {"main": X, "aux": Z}, (Y > 0).astype("float32")[:, None])
+    assert history["distillation_loss"][2] > 0
+
+
+def test_a_column_measured_only_after_the_first_epochs_batches_is_standardized():
+    late = np.where(np.arange(16)[:, None] < 4, np.nan, Z)
+    data = tf.data.Dataset.from_tensor_slices(({"main": X, "aux": late}, Y)).batch(4)
+    model = make()
+    fit(model, data, steps_per_epoch=1)
+    np.testing.assert_allclose(model._gate.mean, Z[4:].mean(axis=0), rtol=1e-5)

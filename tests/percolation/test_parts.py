@@ -17,7 +17,7 @@ def test_gate_standardizes_over_batches_and_turns_gaps_and_constants_into_zero()
     z = np.c_[1e4 + A[:, :2], np.full(40, 7.0), np.full(40, np.nan)].astype("float32")
     z[::3, 0] = np.nan
     gate = AuxGate(1.0)
-    gate.adapt([z[:5], z[5:]])
+    gate.adapt(z, batch_size=5)
     measured = z[:, :2].astype("float64")
     expected = np.nan_to_num((measured - np.nanmean(measured, 0)) / np.nanstd(measured, 0))
     np.testing.assert_allclose(gate(z), np.c_[expected, np.zeros((40, 2))], atol=2e-3)
@@ -33,7 +33,7 @@ def test_gates_are_drawn_for_each_row_in_training_and_fixed_otherwise():
 
 def test_a_dict_has_one_gate_for_each_key():
     gate, z = AuxGate(), {"b": A, "a": B[:, 0]}
-    gate.adapt([z])
+    gate.adapt(z)
     gate.probabilities.assign([0, 1])
     assert gate.names == ("a", "b")
     assert not np.any(gate(z)["a"])

@@ -210,3 +210,16 @@ def test_any_column_names_become_distinct_names_that_a_signature_allows():
 
     expected = ["AT", "at_2", "groe_m", "column_4", "column_2nd", "in_6", "self_7", "x"]
     assert input_names([Column(name, "number") for name in names]) == expected
+
+
+def test_after_decimal_commas_a_lone_point_is_not_guessed(folders, tmp_path, capfd):
+    (tmp_path / "new.csv").write_text("Flow (m³/h),site,running,day\n5.500,north,true,\n", "utf-8")
+    assert run("predict", folders["yield"], tmp_path / "new.csv") == 1
+    assert "Pass --decimal" in capfd.readouterr().err
+
+
+def test_an_empty_row_between_others_gets_a_warning(folders, tmp_path, capfd):
+    rows = "Flow (m³/h),site,running,day\n5500,north,true,\n,,,\n4400,north,true,\n"
+    (tmp_path / "new.csv").write_text(rows, "utf-8")
+    assert run("predict", folders["yield"], tmp_path / "new.csv") == 0
+    assert "first row 3, get no line" in capfd.readouterr().err

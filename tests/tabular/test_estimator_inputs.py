@@ -48,7 +48,7 @@ def test_an_unlabelled_row_makes_no_class_and_is_not_scored(fits, y, has_label):
 
     assert classifier.classes_.tolist() == [y[2], y[0]]
     assert fits[0][0].has_label.tolist() == [True, False, True] * 10
-    assert classifier.score(x, y, sample_weight=has_label) == 1
+    assert classifier.score(x, y, has_label=has_label) == 1
 
 
 def test_a_text_auxiliary_column_is_one_hot_behind_one_gate(fitted, fits, plant):

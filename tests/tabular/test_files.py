@@ -280,3 +280,23 @@ def test_two_spellings_of_a_category_get_a_warning_and_none_stays_a_category(rea
         table = read("shift,yield\nearly,1\nNone,2\nEarly,3\n")
 
     assert table.main["shift"].tolist() == ["early", "None", "Early"]
+
+
+def test_a_dropped_column_does_not_settle_the_decimal_mark(read):
+    with pytest.raises(ValueError, match="Pass --decimal"):
+        read("price;version;yield\n1.200;2.1;1\n3.400;2.2;2\n", "--drop=version")
+
+
+def test_an_offset_after_utc_keeps_its_sign(read):
+    table = read("at,yield\n2024-01-31 10:00 UTC+01:00,1\n2024-01-31 10:00 GMT+0100,2\n")
+    assert table.main["at"].dt.hour.tolist() == [9, 9]
+
+
+def test_rows_between_two_ditto_marks_get_a_warning(read):
+    with pytest.warns(TableWarning, match="ends in row 5 seems to hold other rows"):
+        read('a\tnote\tyield\n1\tx\t1\n2\t"\t2\n3\ty\t3\n4\t"\t4\n', "--sep=tab", "--drop=note")
+
+
+def test_two_spellings_of_a_group_get_a_warning(read):
+    with pytest.warns(TableWarning, match="'p01' and 'P01'"):
+        read("a,patient,yield\n1,P01,1\n2,p01,2\n", "--group=patient")

@@ -188,3 +188,40 @@ def test_keras_applications_make_the_round_trip(name):
     x = normal(2, 32, 32, 3)
     assert_same_predictions(noisy, model, x)
     assert_same_predictions(plain, model, x)
+
+
+class Scale(keras.Layer):
+    factor = 1.0
+
+    def call(self, x):
+        return self.factor * x
+
+
+@pytest.mark.parametrize("transform", [factorize, collapse])
+def test_state_that_a_config_leaves_out_is_noticed(transform):
+    scale = Scale(name="scale")
+    model = keras.Sequential([keras.Input((3,)), scale, layers.Dense(4), layers.Dense(2)])
+    assert_same_predictions(transform(model), model, normal(2, 3))
+    scale.factor = 3.0
+    with pytest.raises(ValueError, match="`get_config` of Layer 'scale'"):
+        transform(model)
+
+
+def test_tied_weights_are_not_untied():
+    class Decoder(keras.Layer):
+        def __init__(self, encoder):
+            super().__init__()
+            self.encoder = encoder
+
+        def call(self, x):
+            return x @ ops.transpose(self.encoder.kernel)
+
+    x, encoder = keras.Input((3,)), layers.Dense(2)
+    with pytest.raises(ValueError, match="untie"):
+        factorize(keras.Model(x, Decoder(encoder)(encoder(x))))
+
+
+def test_a_base_that_is_held_in_inference_mode_gets_a_warning():
+    x, base = keras.Input((3,)), keras.Sequential([keras.Input((3,)), layers.Dense(4)])
+    with pytest.warns(UserWarning, match="add no noise"):
+        factorize(keras.Model(x, layers.Dense(1)(base(x, training=False))))
