@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-jax lint docs
 
 demo: $(VENV)/installed
 	$(BIN)/keras-fame demo --out demo-output --overwrite
@@ -13,6 +13,8 @@ test: export TF_NUM_INTRAOP_THREADS = 1
 test: export TF_NUM_INTEROP_THREADS = 1
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-jax: $(VENV)/installed-dev
 	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist loadfile tests/layers tests/transforms
 
 lint: $(VENV)/installed-dev

@@ -17,7 +17,7 @@ class MultiWorkerMirroredStrategy(tf.distribute.MultiWorkerMirroredStrategy):
 
     Example:
 
-    ```python
+    ```py
     strategy = keras_fame.distribute.MultiWorkerMirroredStrategy()  # reads TF_CONFIG
     keras.utils.set_random_seed(0)  # workers must shuffle alike to take disjoint rows
     with strategy.scope():
