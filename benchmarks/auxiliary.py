@@ -2,8 +2,8 @@
 
     python -m benchmarks.auxiliary --data-dir DATA [--parts peers estimator ablation sparse]
 
-DATA holds mnist/ and tables/, as docs/benchmarks/auxiliary.md describes. Each finished run is kept
-in --results, so the script resumes, and processes with different --tasks can share that file.
+DATA holds mnist/ and tables/, as docs/benchmarks.md describes. Each finished run is kept in
+--results, so the script resumes, and processes with different --tasks can share that file.
 `auxiliary_report.py` prints the tables.
 """
 

@@ -46,7 +46,7 @@ VARIANTS = {
     "FaMe, Bernoulli noise": ("FaMe", {"bernoulli": True}),
     "FaMe, no factor noise": ("FaMe", {"hidden_noise": False}),
     "FaMe, constant learning rate": ("FaMe", {"decay": False}),
-    "FaMe, adversarial step 0.01": ("FaMe", {"adversarial_step": 0.01}),
+    "FaMe, adversarial step 0.02": ("FaMe", {"adversarial_step": 0.02}),
     "FaMe, adversarial step 0.05": ("FaMe", {"adversarial_step": 0.05}),
     "FaMe, 4 times as long": ("FaMe", {"length": 4}),
     "Dropout, 4 times as long": ("Dropout", {"length": 4}),

@@ -115,12 +115,12 @@ def train(
         (network, mean, square), (rows, count) = state, batch
         key = jax.random.key(count)
 
-        def loss(network: Network, inputs: jax.Array) -> jax.Array:
+        def loss(network: Network, inputs: jax.Array, key: jax.Array = key) -> jax.Array:
             return _log_loss(logits(network, inputs, settings, key), y[rows])
 
         inputs = x[rows]
         if adversarial:
-            gradient = jax.grad(loss, 1)(network, inputs)
+            gradient = jax.grad(loss, 1)(network, inputs, jax.random.key(total_steps + count))
             inputs = _move_uphill(inputs, gradient, settings["adversarial_step"])
         gradients = jax.grad(loss)(network, inputs)
 

@@ -12,21 +12,24 @@ from keras_fame._validation import check_number
 
 __all__ = ["AdversarialModel"]
 
+_SEED_SHIFT = 715_827_883
+
 
 @keras.saving.register_keras_serializable("keras_fame")
 class AdversarialModel(keras.Model):
     """Trains a network on adversarially moved rows, as a regularizer.
 
     Each training step moves every row a fixed distance along the gradient of its loss and then
-    takes the usual step on the moved rows, which costs one more pass. Training logs describe the
-    moved rows; `evaluate` and `predict` run the network as it is. `keras_fame.collapse` and export
-    drop the wrapper. It runs on the TensorFlow and JAX backends.
+    takes the usual step on the moved rows, which costs one more pass. The two passes draw their own
+    noise and dropout. Training logs describe the moved rows; `evaluate` and `predict` run the
+    network as it is. `keras_fame.collapse` and export drop the wrapper. It runs on the TensorFlow
+    and JAX backends.
 
     Args:
         network: Any Keras model, with or without FaMe layers. It is trained in place.
         step: The root-mean-square change of a row's floating-point entries, in the input's own
-            units. 0.05 suits standardized tables and pixels in [0, 1]. Integer inputs stay as
-            they are.
+            units. The default assumes standardized columns or pixels in [0, 1]; check it against
+            0 on validation rows. Integer inputs stay as they are.
         **kwargs: The arguments of every Keras model, such as `name`.
 
     Example:
@@ -38,7 +41,7 @@ class AdversarialModel(keras.Model):
         True
     """
 
-    def __init__(self, network: keras.Model, step: float = 0.05, **kwargs: Any) -> None:
+    def __init__(self, network: keras.Model, step: float = 0.02, **kwargs: Any) -> None:
         if not isinstance(network, keras.Model):
             raise TypeError(
                 "`network` must be a Keras model; wrap a layer in `keras.Sequential`. "
@@ -64,9 +67,8 @@ class AdversarialModel(keras.Model):
             )
 
         def loss(x: Nest) -> Tensor:
-            # The scope discards this pass's updates. So it leaves batch statistics alone, and the
-            # pass that trains draws the same noise.
-            with keras.StatelessScope(self._current_values(*state), collect_losses=True):
+            # The scope discards this pass's updates, so it leaves batch statistics alone.
+            with keras.StatelessScope(self._with_other_noise(*state), collect_losses=True):
                 y_pred = self(x, training=True)
                 return self.optimizer.scale_loss(self.compute_loss(x, y, y_pred, sample_weight))
 
@@ -75,7 +77,13 @@ class AdversarialModel(keras.Model):
         moved = move_uphill(loss, x, self.step)
         return super().train_step(*state, (moved, y, sample_weight))
 
-    def _current_values(self, state: Any = None) -> Iterable[tuple[keras.Variable, Tensor]]:
+    def _with_other_noise(self, state: Any = None) -> Iterable[tuple[keras.Variable, Tensor]]:
+        """Pair each variable with its value, but move the seed generators to other streams.
+
+        A step aimed at the very noise that the row is then trained with gives the label away,
+        and the network learns to read the step instead of the row.
+        """
+        seeds = set(map(id, self.network.variables)) - set(map(id, self.network.weights))
         variables = [
             *self.trainable_variables,
             *self.non_trainable_variables,
@@ -83,7 +91,10 @@ class AdversarialModel(keras.Model):
             *self.metrics_variables,
         ]
         values = variables if state is None else keras.tree.flatten(state)
-        return list(zip(variables, values, strict=True))
+        return [
+            (variable, value + _SEED_SHIFT if id(variable) in seeds else value)
+            for variable, value in zip(variables, values, strict=True)
+        ]
 
     def serving_model(self) -> keras.Model:
         """Return the network, which is all that inference needs."""

@@ -31,9 +31,8 @@ def learning_rate(hp: HyperParameters) -> float:
 
 def fame(hp: HyperParameters) -> dict[str, Any]:
     """Return arguments for `factorize`."""
-    noise = _choice(
-        hp, "noise_stddev", _default(keras_fame.factorize, "noise_stddev"), [0.25, 0.35, 0.7]
-    )
+    usual = _default(keras_fame.factorize, "noise_stddev")
+    noise = _choice(hp, "noise_stddev", usual, [0, 0.15, 0.3, 0.7])
     factors = _choice(hp, "factors", 1, [0.25, 0.5])
     is_full_rank = isinstance(factors, float) and factors == 1
     return {
@@ -52,7 +51,7 @@ def input_noise(hp: HyperParameters) -> tuple[float, float]:
 
 
 def adversarial_step(hp: HyperParameters) -> float:
-    return _choice(hp, "adversarial_step", 0, [0.02, 0.05, 0.1])
+    return _choice(hp, "adversarial_step", 0, [0.02, 0.035])
 
 
 def percolation(hp: HyperParameters) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from keras import ops
 
 from keras_fame import AdversarialModel
 from keras_fame.adversarial import move_uphill
-from keras_fame.layers import FaMeDense
+from keras_fame.layers import FaMeDense, MultiplicativeNoise
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() == "torch", reason="needs TF or JAX")
 
@@ -63,6 +63,18 @@ def test_the_extra_pass_leaves_batch_statistics_and_noise_streams_alone():
     model.fit(X + 8, Y, batch_size=16, verbose=0)
     np.testing.assert_allclose(norm.moving_mean.numpy(), (X + 8).mean(axis=0) / 2, atol=1e-3)
     assert fame.seed_generator.state.numpy()[1] == 1
+
+
+@pytest.mark.parametrize(
+    "noise", [lambda: keras.layers.Dropout(0.5), lambda: MultiplicativeNoise(1)]
+)
+def test_the_step_is_not_aimed_at_the_noise_that_training_draws(noise):
+    dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+    model = AdversarialModel(keras.Sequential([keras.Input((400,)), noise(), dense]), step=1)
+    model.compile(keras.optimizers.SGD(0.0), lambda y, y_pred: y_pred / 400)
+    loss = model.fit(np.zeros((16, 400)), Y, batch_size=16, verbose=0).history["loss"][0]
+    # A row moves by r / sqrt(2), and meets r' in training. E[r r'] is 1, but 2 if r' is r.
+    assert loss == pytest.approx(1 / 2**0.5, rel=0.1)
 
 
 def test_named_outputs_integer_inputs_and_mixed_precision_survive_saving(tmp_path):

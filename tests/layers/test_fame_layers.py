@@ -207,4 +207,4 @@ def test_non_negative_factors_start_at_the_initializers_kernel(units):
     layer = FaMeDense(units, kernel_initializer=initializer, kernel_constraint="non_neg")
     layer.build((None, 5))
     assert min(layer.kernel_in.numpy().min(), layer.kernel_out.numpy().min()) >= 0
-    np.testing.assert_allclose(layer.kernel, initializer((5, units)), atol=1e-5)
+    np.testing.assert_allclose(numpy(layer.kernel), initializer((5, units)), atol=1e-5)

@@ -186,7 +186,7 @@ def test_a_traced_block_still_adds_its_loss_afterwards():
     model, x = reshaped_by_batch_size_with_a_loss()
     collapse(model)
     model(x)
-    np.testing.assert_allclose(model.losses, [1 / 3], rtol=1e-5)
+    assert list(map(float, model.losses)) == pytest.approx([1 / 3], rel=1e-5)
 
 
 def test_a_shared_layer_stays_shared():
