@@ -36,14 +36,15 @@ def ratio(ours: pd.Series, other: pd.Series) -> tuple[float, float]:
 
 
 def ratio_row(title: str, pairs: dict[str, tuple[pd.Series, pd.Series]]) -> list[str]:
-    ratios = {task: ratio(*pair) for task, pair in pairs.items()}
+    ratios = {task: ratio(a, b) for task, (a, b) in pairs.items() if (a + b).notna().any()}
     cells = ["{:.2f} ± {:.2f}".format(*ratios[task]) if task in ratios else "" for task in TASKS]
     real = np.exp(np.mean([np.log(ratios[task][0]) for task in REAL if task in ratios]))
     return [title, *cells, f"**{real:.2f}**"]
 
 
 def error_rows(table: pd.DataFrame) -> list[list[str]]:
-    return [[name, *(f"{e:.3f}" for e in column), ""] for name, column in table.items()]
+    cells = table.map("{:.3f}".format, na_action="ignore").fillna("")
+    return [[name, *column, ""] for name, column in cells.items()]
 
 
 def comparison(table: pd.DataFrame, peers: list[str]) -> str:
@@ -63,11 +64,12 @@ def comparison(table: pd.DataFrame, peers: list[str]) -> str:
 def ablation(runs: pd.DataFrame) -> str:
     table = errors(runs, "unlabelled").reindex(columns=ABLATIONS)
     table["No unlabelled rows"] = errors(runs, "labelled")["Defaults"]
-    average = means(table, list(table))
-    rows = error_rows(average)
-    for row, name in zip(rows, table, strict=True):
-        row[-1] = f"{np.exp(np.log(average[name] / average.Defaults)[list(REAL)].mean()):.2f}"
-    return markdown_table(["", *TASKS, "Real tasks / defaults"], rows)
+    tasks = dict(list(table.groupby("task")))
+    rows = error_rows(means(table, ["Defaults"])) + [
+        ratio_row(f"{name} / defaults", {t: (r[name], r.Defaults) for t, r in tasks.items()})
+        for name in table.columns[1:]
+    ]
+    return markdown_table(["", *TASKS, "Real tasks"], rows)
 
 
 def selection(runs: pd.DataFrame) -> str:

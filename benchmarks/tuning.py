@@ -182,11 +182,13 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=5, help="networks trained together")
     benchmark = Benchmark(parser.parse_args())
     trials = {name: benchmark.search(name) for name in METHODS if name not in VARIANTS}
-    finals = [benchmark.test(name, tried) for name, tried in trials.items()]
+    tuned = [benchmark.test(name, tried) for name, tried in trials.items()]
     untuned = benchmark.test("FaMe", trials["FaMe"].query("trial == 0"))
-    finals.append(untuned.assign(method="FaMe, untuned"))
-    finals += [benchmark.test(name, trials[base]) for name, (base, _) in VARIANTS.items()]
-    print(tables.comparison(pd.concat(finals)), tables.effects(trials["FaMe"]), sep="\n\n")
+    others = [untuned.assign(method="FaMe, untuned")]
+    others += [benchmark.test(name, trials[base]) for name, (base, _) in VARIANTS.items()]
+    print(tables.comparison(pd.concat(tuned)), end="\n\n")
+    print(tables.changes(pd.concat(tuned + others), ["FaMe, untuned", *VARIANTS]), end="\n\n")
+    print(tables.effects(trials["FaMe"]))
 
 
 if __name__ == "__main__":

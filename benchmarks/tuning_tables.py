@@ -27,6 +27,15 @@ def comparison(finals: pd.DataFrame) -> str:
     return markdown_table(header, rows)
 
 
+def changes(finals: pd.DataFrame, names: list[str]) -> str:
+    """Each variant's paired difference from tuned FaMe in test error."""
+    tasks = list(finals.task.unique())
+    errors = finals.pivot(index=["task", "seed"], columns="method", values="error")
+    gaps = errors.sub(errors.FaMe, axis=0)
+    rows = [[n, *(_mean_and_error(gaps.loc[task, n], 2, "+") for task in tasks)] for n in names]
+    return markdown_table(["Variant", *tasks], rows)
+
+
 def _bands(values: pd.Series) -> Iterator[tuple[str, pd.Series]]:
     """Yield each of a few values, or each quarter of many, with the mask of its trials."""
     bands = values if values.nunique() <= 4 else pd.qcut(values, 4)
