@@ -212,6 +212,7 @@ _saved_model.to_saved_model(model, sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_a_kill_while_writing_leaves_no_version(classifier, tmp_path):
     assert subprocess.call([sys.executable, "-c", KILLED, tmp_path]) == -signal.SIGKILL
     (leftover,) = names_in(tmp_path)

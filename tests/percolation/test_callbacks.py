@@ -77,6 +77,7 @@ for last_epoch in (1, 3, 5, 7, None):
 """
 
 
+@pytest.mark.slow
 def test_a_process_killed_in_each_phase_resumes_there_with_all_its_state(tmp_path, request):
     command = [sys.executable, "-c", KILLED_RUNS, tmp_path / "backup"]
     output = subprocess.check_output(command, text=True, cwd=request.config.rootpath, timeout=300)

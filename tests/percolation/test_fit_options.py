@@ -82,6 +82,7 @@ def test_steps_per_execution_changes_nothing():
     np.testing.assert_allclose(traced(3), traced(1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_xla_runs_every_phase_with_unlabelled_rows_and_metrics():
     model = make(compile={"run_eagerly": False, "jit_compile": True, "metrics": ["mae"]})
     y = np.where(PARTLY_LABELLED["has_label"], Y, np.nan)
@@ -134,6 +135,7 @@ def test_a_model_that_has_predicted_can_still_be_fitted():
     assert_trained(model, fit(model))
 
 
+@pytest.mark.slow
 def test_replicas_draw_different_noise_and_keep_identical_gates():
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     with strategy.scope():

@@ -1,3 +1,5 @@
+import pytest
+import tensorflow as tf
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
@@ -10,6 +12,18 @@ EXCEPTIONS = {
         "check_methods_sample_order_invariance": ROUNDING,
     },
 }
+NEED_SKILL = {"check_classifiers_train", "check_classifiers_classes", "check_regressors_train"}
+
+
+@pytest.fixture(autouse=True)
+def _barely_trained_unless_skill_counts(estimator, check):
+    """Tracing each new shape of input would take longer than a few eager steps."""
+    if check.func.__name__ not in NEED_SKILL:
+        estimator.set_params(steps=4)
+        tf.config.run_functions_eagerly(True)
+    yield
+    estimator.set_params(steps=60)
+    tf.config.run_functions_eagerly(False)
 
 
 @parametrize_with_checks(

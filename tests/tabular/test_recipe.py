@@ -34,7 +34,8 @@ def test_blending_finds_the_share_of_each_path(share):
     assert losses.max() < 1e-12
 
 
-def test_a_noisy_linear_table_ends_up_mostly_linear_and_its_choices_repeat():
+def test_a_noisy_linear_table_ends_up_mostly_linear_and_its_choices_repeat(monkeypatch):
+    monkeypatch.setattr(_recipe, "_STEPS", 480)
     trained = _recipe.train(ROWS, 0)
     assert trained.selected_aux.tolist() == [True, False]
     assert trained.settings["path_weights"][1] >= 0.5

@@ -170,6 +170,7 @@ def test_an_unbuilt_model_is_refused():
 
 
 @pytest.mark.parametrize("name", ["ResNet50", "MobileNetV2", "ConvNeXtTiny"])
+@pytest.mark.slow
 def test_keras_applications_make_the_round_trip(name):
     model = getattr(keras.applications, name)(
         weights=None, input_shape=(32, 32, 3), classes=5, classifier_activation=None

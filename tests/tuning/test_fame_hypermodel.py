@@ -214,6 +214,7 @@ def test_mixed_precision_outlives_the_tuners_reset(tmp_path):
     assert tuner.get_best_models()[0].layers[0].compute_dtype == "bfloat16"
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_at_the_trial_it_was_in(tmp_path, run_processes):
     run_processes("killed_search.py", {}, returncode=9)
     finished = (tmp_path / "search/trial_1/trial.json").read_text()

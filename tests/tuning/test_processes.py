@@ -6,6 +6,8 @@ import keras
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def test_two_workers_share_a_search_and_the_chief_restores_the_best(
     run_processes, free_ports, tmp_path
