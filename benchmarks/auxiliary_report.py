@@ -53,7 +53,7 @@ def comparison(table: pd.DataFrame, peers: list[str]) -> str:
     best = {task: (rows[OURS], rows[rows[peers].mean().idxmin()]) for task, rows in tasks.items()}
     without, shuffled = CONTROLS
     rows = [
-        *error_rows(means(table, list(table))),
+        *error_rows(means(table, [*peers, without, OURS])),
         ratio_row("keras-fame / best peer", best),
         ratio_row("keras-fame / without", {t: (r[OURS], r[without]) for t, r in tasks.items()}),
         ratio_row("Shuffled / without", {t: (r[shuffled], r[without]) for t, r in tasks.items()}),
@@ -109,7 +109,7 @@ def main() -> None:
         print(selection(runs), end="\n\n")
     if "Defaults" in done:
         print(ablation(runs), end="\n\n")
-    if "Every row" in done:
+    if len(runs[runs.method == "Labelled rows alone"].regime.unique()) == 2:
         print(sparse(runs))
 
 

@@ -31,7 +31,7 @@ NETWORKS = {
 }
 # The other networks take the optimizer of the one that they vary.
 CHOSEN_AS = {name: FAME if name.startswith("FaMe") else DROPOUT for name in NETWORKS}
-OPTIMIZERS = [(0.05, 0.9), (0.2, 0.9), (0.04, 0.99)]  # (rate, final momentum)
+OPTIMIZERS = [(0.05, 0.9), (0.1, 0.9), (0.2, 0.9), (0.04, 0.99)]  # (rate, final momentum)
 
 
 def network(

@@ -22,7 +22,7 @@ METHODS = ("FaMe", "Gaussian dropout")
 
 
 class Recipe(NamedTuple):
-    step: float = 0.05
+    step: float = 0.035
     input_noise: float = 0.3
     added_noise: float = 0.2
     hidden_noise: float = 0.5
@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 VARIANTS = {
     "Base": Recipe(),
     "No step": Recipe(step=0),
-    "Step 0.035": Recipe(step=0.035),
+    "Step 0.05": Recipe(step=0.05),
     "Label smoothing": Recipe(label_smoothing=0.1),
     "Weight decay": Recipe(learning_rate=2e-3, max_norm=None, weight_decay=0.1),
     "Less noise": Recipe(input_noise=0.2, added_noise=0.1, hidden_noise=0.3),
