@@ -2,9 +2,9 @@
 
     python -m benchmarks.paper --data-dir DATA
 
-Each method's learning rate and final momentum are chosen on 10,000 validation rows. It is then
-trained on all 60,000. `--updates 500000 --choice-updates 500000 --seeds 10` is the published
-budget. A run that was stopped resumes.
+Each method's learning rate is chosen on 10,000 validation rows. It is then trained on all 60,000.
+`--updates 500000 --choice-updates 500000 --seeds 10` is the published budget. A run that was
+stopped resumes.
 """
 
 import argparse
@@ -31,7 +31,7 @@ NETWORKS = {
 }
 # The other networks take the optimizer of the one that they vary.
 CHOSEN_AS = {name: FAME if name.startswith("FaMe") else DROPOUT for name in NETWORKS}
-OPTIMIZERS = [(0.05, 0.9), (0.1, 0.9), (0.2, 0.9), (0.04, 0.99)]  # (rate, final momentum)
+OPTIMIZERS = [(0.025, 0.9), (0.05, 0.9), (0.1, 0.9)]  # (rate, final momentum)
 
 
 def network(
@@ -54,12 +54,14 @@ def network(
     return model
 
 
-def compiled(name: str, rate: float, momentum: float, rows: int) -> keras.Model:
+def compiled(name: str, rate: float, momentum: float, rows: int, updates: int) -> keras.Model:
     epoch = rows // BATCH
+    # A short run must reach the final momentum too, or it would pass a rate that later diverges.
+    ramp = min(20 * epoch, updates // 7)
     decay = keras.optimizers.schedules.ExponentialDecay(rate, epoch, 0.995, staircase=True)
     model = network(**NETWORKS[name])
     model.compile(
-        NesterovSGD(decay, 0.5, momentum, ramp_steps=20 * epoch),
+        NesterovSGD(decay, 0.5, momentum, ramp_steps=ramp),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         jit_compile=True,
     )
@@ -105,7 +107,7 @@ def choose(
     jobs = [
         Job(
             {"split": "validation", "network": name, "optimizer": list(optimizer)},
-            functools.partial(compiled, name, *optimizer, len(train[0])),
+            functools.partial(compiled, name, *optimizer, len(train[0]), updates),
             updates,
         )
         for name in names
@@ -137,7 +139,7 @@ def main() -> None:
     jobs = [
         Job(
             {"split": "test", "network": name, "optimizer": optimizers[name]},
-            functools.partial(compiled, name, *optimizers[name], len(train[0])),
+            functools.partial(compiled, name, *optimizers[name], len(train[0]), args.updates),
             args.updates,
             seed,
             functools.partial(inspect, test, args.samples * (name in (FAME, DROPOUT) and not seed)),
