@@ -29,9 +29,8 @@ class NesterovSGD(keras.optimizers.Optimizer):
 
     Example:
         >>> steps_per_epoch = 240
-        >>> decay = keras.optimizers.schedules.ExponentialDecay(
-        ...     0.1, steps_per_epoch, 0.995, staircase=True
-        ... )
+        >>> schedules = keras.optimizers.schedules
+        >>> decay = schedules.ExponentialDecay(0.1, steps_per_epoch, 0.995, staircase=True)
         >>> optimizer = NesterovSGD(decay, final_momentum=0.9, ramp_steps=20 * steps_per_epoch)
         >>> float(optimizer.momentum)
         0.5
