@@ -92,7 +92,10 @@ def selection(runs: pd.DataFrame) -> str:
 def sparse(runs: pd.DataFrame) -> str:
     rows = []
     for regime in ("All cells", "90 % of cells missing"):
-        table = errors(runs, regime).loc["Gas turbine"]
+        table = errors(runs, regime)
+        if not {"Labelled rows alone", "Every row"} <= set(table):
+            continue
+        table = table.loc["Gas turbine"]
         alone, every = table["Labelled rows alone"], table["Every row"]
         change = "{:.2f} ± {:.2f}".format(*ratio(every, alone))
         rows.append([regime, f"{alone.mean():.3f}", f"{every.mean():.3f}", change])
@@ -109,7 +112,7 @@ def main() -> None:
         print(selection(runs), end="\n\n")
     if "Defaults" in done:
         print(ablation(runs), end="\n\n")
-    if len(runs[runs.method == "Labelled rows alone"].regime.unique()) == 2:
+    if "Every row" in done:
         print(sparse(runs))
 
 

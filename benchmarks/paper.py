@@ -29,9 +29,9 @@ NETWORKS = {
     "FaMe 2x1024, full rank": {"noise": "fame"},
     "No noise 2x1024": {"noise": None},
 }
-# The other networks take the optimizer of the one that they vary.
+# The other networks take the learning rate of the one that they vary.
 CHOSEN_AS = {name: FAME if name.startswith("FaMe") else DROPOUT for name in NETWORKS}
-OPTIMIZERS = [(0.025, 0.9), (0.05, 0.9), (0.1, 0.9)]  # (rate, final momentum)
+RATES = (0.025, 0.05, 0.1)
 
 
 def network(
@@ -54,14 +54,14 @@ def network(
     return model
 
 
-def compiled(name: str, rate: float, momentum: float, rows: int, updates: int) -> keras.Model:
+def compiled(name: str, rate: float, rows: int, updates: int) -> keras.Model:
     epoch = rows // BATCH
     # A short run must reach the final momentum too, or it would pass a rate that later diverges.
     ramp = min(20 * epoch, updates // 7)
     decay = keras.optimizers.schedules.ExponentialDecay(rate, epoch, 0.995, staircase=True)
     model = network(**NETWORKS[name])
     model.compile(
-        NesterovSGD(decay, 0.5, momentum, ramp_steps=ramp),
+        NesterovSGD(decay, 0.5, 0.9, ramp_steps=ramp),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         jit_compile=True,
     )
@@ -98,25 +98,23 @@ def inspect(test: Rows, most_samples: int, model: keras.Model) -> Record:
     return {"zeros": zeros, "sampling": points}
 
 
-def choose(
-    networks: list[str], train: Rows, updates: int, runner: Runner
-) -> dict[str, list[float]]:
-    """Return each network's learning rate and momentum with the lowest validation error."""
+def choose(networks: list[str], train: Rows, updates: int, runner: Runner) -> dict[str, float]:
+    """Return each network's learning rate with the lowest validation error."""
     train, validation = hold_out(train, 10_000)
     names = list(dict.fromkeys(CHOSEN_AS[name] for name in networks))
     jobs = [
         Job(
-            {"split": "validation", "network": name, "optimizer": list(optimizer)},
-            functools.partial(compiled, name, *optimizer, len(train[0]), updates),
+            {"split": "validation", "network": name, "rate": rate},
+            functools.partial(compiled, name, rate, len(train[0]), updates),
             updates,
         )
         for name in names
-        for optimizer in OPTIMIZERS
+        for rate in RATES
     ]
     errors = runner.run(jobs, train, validation).error.to_numpy().reshape(len(names), -1)
     rows = [[name, *(f"{e:.2f}" for e in row)] for name, row in zip(names, errors, strict=True)]
-    print(markdown_table(["Validation error %", *OPTIMIZERS], rows), end="\n\n")
-    best = {name: list(OPTIMIZERS[row.argmin()]) for name, row in zip(names, errors, strict=True)}
+    print(markdown_table(["Validation error %", *RATES], rows), end="\n\n")
+    best = {name: RATES[row.argmin()] for name, row in zip(names, errors, strict=True)}
     return {name: best[CHOSEN_AS[name]] for name in networks}
 
 
@@ -133,13 +131,13 @@ def main() -> None:
 
     runner = Runner(args)
     train, test = (read_mnist(args.data_dir / "mnist", split) for split in ("train", "t10k"))
-    optimizers = choose(args.networks, train, args.choice_updates, runner)
+    rates = choose(args.networks, train, args.choice_updates, runner)
     if not args.updates:
         return
     jobs = [
         Job(
-            {"split": "test", "network": name, "optimizer": optimizers[name]},
-            functools.partial(compiled, name, *optimizers[name], len(train[0]), args.updates),
+            {"split": "test", "network": name, "rate": rates[name]},
+            functools.partial(compiled, name, rates[name], len(train[0]), args.updates),
             args.updates,
             seed,
             functools.partial(inspect, test, args.samples * (name in (FAME, DROPOUT) and not seed)),
