@@ -18,11 +18,12 @@ NEED_SKILL = {"check_classifiers_train", "check_classifiers_classes", "check_reg
 @pytest.fixture(autouse=True)
 def _barely_trained_unless_skill_counts(estimator, check):
     """Tracing each new shape of input would take longer than a few eager steps."""
+    steps = estimator.steps
     if check.func.__name__ not in NEED_SKILL:
         estimator.set_params(steps=4)
         tf.config.run_functions_eagerly(True)
     yield
-    estimator.set_params(steps=60)
+    estimator.set_params(steps=steps)
     tf.config.run_functions_eagerly(False)
 
 
