@@ -77,9 +77,9 @@ def whitened(train: Rows, held_out: Rows) -> list[Rows]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--images", type=Path, required=True, help="the .npz file")
-    parser.add_argument("--updates", type=int, default=3_000)
-    parser.add_argument("--choice-updates", type=int, default=300)
-    parser.add_argument("--width", type=float, default=0.25, help="scales every hidden layer")
+    parser.add_argument("--updates", type=int, default=2_000)
+    parser.add_argument("--choice-updates", type=int, default=200)
+    parser.add_argument("--width", type=float, default=0.125, help="scales every hidden layer")
     parser.add_argument("--seeds", type=int, default=1)
     Runner.add_options(parser, "paper_cifar")
     args = parser.parse_args()
