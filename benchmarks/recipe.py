@@ -9,7 +9,7 @@ one that gives FaMe the lowest error on 10,000 validation rows. A run that was s
 import argparse
 import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 
@@ -22,23 +22,20 @@ METHODS = ("FaMe", "Gaussian dropout")
 
 
 class Recipe(NamedTuple):
-    step: float = 0.035
-    input_noise: float = 0.3
-    added_noise: float = 0.2
-    hidden_noise: float = 0.5
-    learning_rate: float = 1e-3
-    max_norm: float | None = 2
-    weight_decay: float | None = None
-    label_smoothing: float = 0.0
+    factors: int = 256
+    step: float = 0.05
+    input_noise: float = 0.2
+    added_noise: float = 0.1
+    hidden_noise: float = 0.3
 
 
+NOISY = Recipe(step=0.035, input_noise=0.3, added_noise=0.2, hidden_noise=0.5)
 VARIANTS = {
-    "Base": Recipe(),
-    "No step": Recipe(step=0),
-    "Step 0.05": Recipe(step=0.05),
-    "Label smoothing": Recipe(label_smoothing=0.1),
-    "Weight decay": Recipe(learning_rate=2e-3, max_norm=None, weight_decay=0.1),
-    "Less noise": Recipe(input_noise=0.2, added_noise=0.1, hidden_noise=0.3),
+    "Quiet": Recipe(),
+    "Quiet, 128 factors": Recipe(factors=128),
+    "Noisy": NOISY,
+    "Noisy, 440 factors": NOISY._replace(factors=440),
+    "Noisy, 440 factors, no step": NOISY._replace(factors=440, step=0),
 }
 
 
@@ -48,27 +45,23 @@ def compiled(method: str, recipe: Recipe, updates: int) -> keras.Model:
         keras.layers.GaussianNoise(recipe.added_noise),
     ]
     network = keras.Sequential([keras.Input((784,)), *noise])
-    limit = recipe.max_norm and keras.constraints.MaxNorm(recipe.max_norm)
+    limit = keras.constraints.MaxNorm(2)
     for _ in range(2):
         if method == "FaMe":
-            settings = {"noise_stddev": recipe.hidden_noise, "max_norm": recipe.max_norm}
-            network.add(FaMeDense(1024, "relu", factors=440, **settings))
+            settings = {"noise_stddev": recipe.hidden_noise, "max_norm": 2}
+            network.add(FaMeDense(1024, "relu", factors=recipe.factors, **settings))
         else:
             network.add(keras.layers.Dense(1024, "relu", kernel_constraint=limit))
             network.add(MultiplicativeNoise(recipe.hidden_noise))
     network.add(keras.layers.Dense(10, kernel_constraint=limit))
 
-    def loss(labels: Any, logits: Any) -> Any:
-        one_hot = keras.ops.one_hot(keras.ops.cast(labels, "int32"), 10)
-        return keras.losses.categorical_crossentropy(one_hot, logits, True, recipe.label_smoothing)
-
     warmup = updates // 50
     rate = keras.optimizers.schedules.CosineDecay(
-        0.0, updates - warmup, warmup_target=recipe.learning_rate, warmup_steps=warmup
+        0.0, updates - warmup, warmup_target=1e-3, warmup_steps=warmup
     )
     model = keras_fame.AdversarialModel(network, recipe.step) if recipe.step else network
-    optimizer = keras.optimizers.Adam(rate, weight_decay=recipe.weight_decay)
-    model.compile(optimizer, loss, jit_compile=True)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(rate), loss, jit_compile=True)
     return model
 
 
@@ -118,7 +111,7 @@ def main() -> None:
             f"{updates:,}",
             mean_and_spread(runs.error),
             f"{runs.loss.mean():.3f}",
-            f"{runs.seconds.mean() / 60:.1f}",
+            f"{runs.seconds.median() / 60:.1f}",
             f"{runs.served_weights.max():,}",
         ]
         for (updates, method), runs in runner.run(jobs, train, test).groupby(["updates", "method"])
