@@ -86,7 +86,7 @@ def choose(variants: list[str], train: Rows, updates: int, runner: Runner) -> st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data-dir", type=Path, required=True, help="holds mnist/")
-    parser.add_argument("--updates", type=int, nargs="*", default=[15_000, 50_000])
+    parser.add_argument("--updates", type=int, nargs="*", default=[15_000, 35_000])
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--choice-updates", type=int, default=3_000)

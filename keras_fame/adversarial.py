@@ -13,6 +13,7 @@ from keras_fame._validation import check_number
 __all__ = ["AdversarialModel"]
 
 _SEED_SHIFT = 715_827_883
+_SMALLEST_GRADIENT = 1e-32
 
 
 @keras.saving.register_keras_serializable("keras_fame")
@@ -126,8 +127,8 @@ def move_uphill(loss: Callable[[Nest], Tensor], inputs: Nest, step: float) -> Ne
     """Return `inputs` with each row moved along the gradient of `loss(inputs)`.
 
     The root mean square of a row's change, over all its floating-point entries, is `step`. Other
-    inputs stay, and so does a row whose gradient is zero or not finite. The loss's scale does not
-    matter, so scale it as the optimizer would under float16.
+    inputs stay, and so does a row whose gradient is all below 1e-32 or not finite. The loss's scale
+    does not matter otherwise, so scale it as the optimizer would under float16.
     """
     leaves = keras.tree.flatten(inputs)
     floats = {i: ops.convert_to_tensor(x) for i, x in enumerate(leaves) if _is_float(x)}
@@ -143,9 +144,11 @@ def move_uphill(loss: Callable[[Nest], Tensor], inputs: Nest, step: float) -> Ne
     # The gradient of a confidently predicted row is so small that its square would underflow.
     peak = ops.max(ops.abs(rows), axis=1)
     rms = ops.sqrt(ops.mean(ops.square(rows / peak[:, None]), axis=1))
+    # XLA divides by `peak * rms` at once, and that product must not underflow either.
+    moves = ops.logical_and(peak > _SMALLEST_GRADIENT, ops.isfinite(rms))
     for i, gradient in gradients.items():
         per_row = functools.partial(ops.reshape, newshape=(-1, *[1] * (len(gradient.shape) - 1)))
-        change = ops.where(per_row(ops.isfinite(rms)), gradient / per_row(peak) / per_row(rms), 0)
+        change = ops.where(per_row(moves), gradient / per_row(peak) / per_row(rms), 0)
         floats[i] = floats[i] + ops.cast(ops.stop_gradient(step * change), floats[i].dtype)
     return replace(floats)
 

@@ -38,6 +38,16 @@ def test_rows_without_a_usable_gradient_stay(dtype):
     np.testing.assert_array_equal(moved, [[1, 1], [1, 1], [1, 1], [0.5, 0.5]])
 
 
+def test_a_gradient_at_the_edge_of_underflow_keeps_compiled_training_finite():
+    dense = keras.layers.Dense(1, use_bias=False)
+    model = AdversarialModel(keras.Sequential([keras.Input((400,)), dense]), step=0.1)
+    dense.set_weights([np.eye(400, 1)])
+    model.compile(keras.optimizers.SGD(0.1), lambda y, y_pred: y_pred, jit_compile=True)
+    slopes = np.geomspace(1e-38, 1e-33, 16, dtype="float32")
+    model.fit(np.zeros((16, 400)), Y, sample_weight=slopes, batch_size=16, verbose=0)
+    np.testing.assert_allclose(dense.kernel.numpy(), np.eye(400, 1), atol=1e-6)
+
+
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_two_updates_match_numpy(jit_compile):
     dense = keras.layers.Dense(1, use_bias=False, kernel_regularizer=keras.regularizers.L2(0.1))
