@@ -40,6 +40,14 @@ def test_a_random_state_repeats_exactly_whatever_was_trained_in_between(fitted):
     assert not np.array_equal(other.predict_proba(X), expected)
 
 
+def test_a_rows_probabilities_do_not_depend_on_the_other_rows_beyond_rounding(fitted):
+    expected = fitted.predict_proba(X)
+    order = np.random.default_rng(0).permutation(len(X))
+
+    for rows in (order, order[:7], order[:1]):
+        np.testing.assert_allclose(fitted.predict_proba(X.iloc[rows]), expected[rows], atol=1e-6)
+
+
 def test_the_model_is_one_plain_network_on_raw_numbers(fitted):
     assert "keras_fame" not in fitted.model_.to_json()
     np.testing.assert_array_equal(fitted.model_(X.to_numpy("float32")), fitted.predict_proba(X))
