@@ -6,8 +6,11 @@ from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 
 ROUNDING = "float32 sums depend, in their last digit, on the processor and on the other rows"
 EXCEPTIONS = {
-    "check_methods_subset_invariance": ROUNDING,
-    "check_methods_sample_order_invariance": ROUNDING,
+    FaMeClassifier: {"check_methods_sample_order_invariance": ROUNDING},
+    FaMeRegressor: {
+        "check_methods_subset_invariance": ROUNDING,
+        "check_methods_sample_order_invariance": ROUNDING,
+    },
 }
 NEED_SKILL = {"check_classifiers_train", "check_classifiers_classes", "check_regressors_train"}
 
@@ -26,7 +29,7 @@ def _barely_trained_unless_skill_counts(estimator, check):
 
 @parametrize_with_checks(
     [FaMeClassifier(steps=60), FaMeRegressor(steps=60)],
-    expected_failed_checks=lambda estimator: EXCEPTIONS,
+    expected_failed_checks=lambda estimator: EXCEPTIONS[type(estimator)],
     xfail_strict=False,
 )
 def test_the_estimators_keep_scikit_learns_contract(estimator, check):
