@@ -45,10 +45,8 @@ def _read_csv(path: Path) -> Any:
 
 
 def _read_table(path: Path, trained: Path) -> Any:
-    from keras_fame.tabular._files import read_cells
-    from keras_fame.tabular._folder import TableModel
-    from keras_fame.tabular._notation import Notation
-    from keras_fame.tabular._schema import to_matrix
+    from keras_fame.tabular.internal import TableModel
+    from keras_fame_runtime.internal import Notation, read_cells, to_matrix
 
     with table_warnings():
         model = TableModel.load(trained)

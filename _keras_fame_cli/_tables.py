@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-    from keras_fame.tabular._notation import Notation
+    from keras_fame_runtime.internal import Notation
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +36,7 @@ def add_list(parser: argparse._ActionsContainer, flag: str, metavar: str, help: 
 def read_table(
     args: argparse.Namespace, names: Sequence[str], known: Collection[str] = ()
 ) -> "tuple[pd.DataFrame, Notation]":
-    from keras_fame.tabular._files import read_cells
-    from keras_fame.tabular._notation import Notation
+    from keras_fame_runtime.internal import Notation, read_cells
 
     cells = read_cells(
         args.table, names, sep=args.sep, encoding=args.encoding, sheet=args.sheet, known=known
@@ -49,7 +48,7 @@ def read_table(
 @contextlib.contextmanager
 def table_warnings() -> Iterator[None]:
     """Show each warning about the table on one line, and none about libraries' internals."""
-    from keras_fame.tabular._names import TableWarning
+    from keras_fame_runtime.internal import TableWarning
 
     def show(message: object, *_: object, **__: object) -> None:
         print(f"keras-fame: warning: {message}", file=sys.stderr)

@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
     from sklearn.datasets import load_digits
 
-    from keras_fame.export._folder import output_folder, write_bundle
+    from keras_fame.export.internal import output_folder, write_bundle
 
     with output_folder(args.out, overwrite=args.overwrite) as folder:
         keras.utils.set_random_seed(0)

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     data = args.calibration and read_calibration(args.calibration, table and table.parent)
 
     from keras_fame import collapse, export
-    from keras_fame.export._folder import output_folder
+    from keras_fame.export.internal import output_folder
 
     results = {}
     with output_folder(args.out, args.overwrite) as folder:

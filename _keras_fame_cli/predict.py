@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from keras_fame.tabular._files import warn_about_empty_rows
-    from keras_fame.tabular._folder import TableModel
+    from keras_fame.tabular.internal import TableModel
+    from keras_fame_runtime.internal import warn_about_empty_rows
 
     with table_warnings():
         model = TableModel.load(args.folder)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from _keras_fame_cli._tables import add_list, add_table_arguments, read_table, table_warnings
 
 if TYPE_CHECKING:
-    from keras_fame.tabular._roles import TrainingTable
+    from keras_fame_runtime.internal import TrainingTable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import pyarrow
 
-    from keras_fame.export._folder import output_folder
+    from keras_fame.export.internal import output_folder
     from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
-    from keras_fame.tabular._folder import TableModel
+    from keras_fame.tabular.internal import TableModel
 
     with table_warnings(), output_folder(args.out, overwrite=args.overwrite) as folder:
         print(f"Reading {args.table}", file=sys.stderr)
@@ -58,8 +58,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read(args: argparse.Namespace) -> "TrainingTable":
-    from keras_fame.tabular._cells import kind_of
-    from keras_fame.tabular._roles import Roles, assign_roles
+    from keras_fame_runtime.internal import Roles, assign_roles, kind_of
 
     roles = Roles(args.target, args.aux, args.drop, args.categorical, args.group, args.time)
     cells, notation = read_table(args, roles.names())

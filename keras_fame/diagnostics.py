@@ -12,12 +12,12 @@ import numpy as np
 from keras import ops
 
 from keras_fame._batches import input_batches
+from keras_fame._graph.collapse import serving_path
+from keras_fame._graph.layers import FAME_FORMS, descendants
+from keras_fame._noise import force_noise
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
-from keras_fame.layers._noisy import NoisyLayer
-from keras_fame.regularizers._noise import force_noise
-from keras_fame.transforms._collapse import serving_path
-from keras_fame.transforms._layers import FAME_FORMS, descendants
+from keras_fame.layers.internal import NoisyLayer
 
 __all__ = ["MonteCarloPrediction", "WeightNormLogger", "monte_carlo_predict"]
 

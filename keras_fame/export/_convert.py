@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from keras_fame._graph.layers import descendants, describe
 from keras_fame.export import _flatbuffer, _rows, _stages
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import SIGNATURE, Named, Serving, write_archive
-from keras_fame.transforms._layers import descendants, describe
 
 
 def convert(

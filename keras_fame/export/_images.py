@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from keras_fame._graph.compare import scaled_error
 from keras_fame._types import Tensor
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import Named, Serving
-from keras_fame.transforms._compare import scaled_error
 
 SIGNATURE = "serving_images"
 SPECS = {"image_bytes": tf.TensorSpec((None,), tf.string, "image_bytes")}

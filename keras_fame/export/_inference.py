@@ -4,11 +4,11 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from keras_fame._graph.collapse import Collapse
+from keras_fame._graph.layers import descendants, is_ours
+from keras_fame._graph.trace import is_symbolic
+from keras_fame._graph.walk import Chain
 from keras_fame._types import Nest, Tensor
-from keras_fame.transforms._collapse import Collapse
-from keras_fame.transforms._layers import descendants, is_ours
-from keras_fame.transforms._trace import is_symbolic
-from keras_fame.transforms._walk import Chain
 
 _NOISE = ("Dropout", "GaussianNoise", "ActivityRegularization")
 _AUGMENTATION = ("Rand", "AugMix", "CutMix", "MixUp", "Solarization")

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 import keras
 
+from keras_fame._graph.layers import descendants
+from keras_fame._graph.walk import is_graph
 from keras_fame._types import Nest
-from keras_fame.transforms._layers import descendants
-from keras_fame.transforms._walk import is_graph
 
 
 def input_structure(model: keras.Model) -> Nest:

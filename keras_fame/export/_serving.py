@@ -8,15 +8,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_fame._graph import compare
+from keras_fame._graph.collapse import serving_path, symbolic_inputs
+from keras_fame._graph.layers import descendants, describe
+from keras_fame._graph.trace import is_symbolic
+from keras_fame._graph.walk import is_graph
 from keras_fame._types import Nest, Tensor
 from keras_fame.export import _names, _rows
 from keras_fame.export._inference import ForInference
 from keras_fame.export._rows import Rows
-from keras_fame.transforms import _compare
-from keras_fame.transforms._collapse import serving_path, symbolic_inputs
-from keras_fame.transforms._layers import descendants, describe
-from keras_fame.transforms._trace import is_symbolic
-from keras_fame.transforms._walk import is_graph
 
 SIGNATURE = "serving_default"
 
@@ -107,7 +107,7 @@ class Serving:
     def verified_error(self, actual: Rows, kind: str) -> float:
         """Return the largest scaled difference from the source, if rounding explains it."""
         error = self.error(actual)
-        if error <= max(_TOLERANCE, *map(_compare.rounding_tolerance, self._sources)):
+        if error <= max(_TOLERANCE, *map(compare.rounding_tolerance, self._sources)):
             return error
         again = in_batches(lambda x: self._apply(self._sources, x), self.rows)
         advice = "If the rows it was checked on are far from real inputs, pass `sample`."
@@ -125,7 +125,7 @@ class Serving:
 
     def error(self, actual: Rows) -> float:
         expected = list(self.expected.values())
-        return _compare.scaled_error([actual[name] for name in self.expected], expected)
+        return compare.scaled_error([actual[name] for name in self.expected], expected)
 
 
 def write_archive(
@@ -182,7 +182,7 @@ def _as_model(preprocessing: keras.Layer, plain: keras.Model, sample: Any) -> ke
 
 def _made_up(inputs: list[Tensor], parts: Sequence[keras.Model]) -> list[np.ndarray]:
     """Return random inputs, on the scale that a leading normalization has seen if there is one."""
-    arrays = _compare.probe(inputs, _MADE_UP_ROWS)
+    arrays = compare.probe(inputs, _MADE_UP_ROWS)
     layers = (layer for part in parts for layer in descendants(part))
     first = next((x for x in layers if hasattr(x, "axis") or hasattr(x, "kernel")), None)
     for names in (("mean", "variance"), ("moving_mean", "moving_variance")):

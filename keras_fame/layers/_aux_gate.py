@@ -6,9 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_fame import _noise
 from keras_fame._batches import input_batches
 from keras_fame._types import Nest, Tensor
-from keras_fame.regularizers import _noise
 
 _CLIP = 5.0
 

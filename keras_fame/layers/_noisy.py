@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_fame import _noise
 from keras_fame._types import Tensor
 from keras_fame._validation import check_choice, check_number
-from keras_fame.regularizers import _noise
 
 
 class NoisyLayer(keras.layers.Layer):

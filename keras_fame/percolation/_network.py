@@ -8,10 +8,10 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_fame._noise import force_noise
 from keras_fame._types import Nest, Shape, Tensor
 from keras_fame.layers import FaMeDense
 from keras_fame.percolation._batch import per_row
-from keras_fame.regularizers._noise import force_noise
 
 _NOISE = 0.5
 _AUX_UNITS = 64

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from keras_fame import _noise
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
 from keras_fame.percolation import _schedule, _selection
@@ -17,7 +18,7 @@ from keras_fame.percolation._batch import Batch
 from keras_fame.percolation._divergence import Divergence
 from keras_fame.percolation._network import Network, Teacher
 from keras_fame.percolation._settings import Settings
-from keras_fame.regularizers import CorrelationPenalty, GatePenalty, _noise
+from keras_fame.regularizers import CorrelationPenalty, GatePenalty
 
 _JUDGED_WITHOUT_MAIN = 0.9
 """The share of rows whose main features are hidden while gates are judged."""

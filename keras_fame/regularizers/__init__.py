@@ -1,4 +1,4 @@
-"""Penalties, and the noise that the layers sample."""
+"""The penalties that selection descends."""
 
 from keras_fame.regularizers._penalties import CorrelationPenalty, GatePenalty
 

@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._encoder import Encoder
-from keras_fame.tabular._schema import describe, to_matrix
 from keras_fame.tabular._splits import split_rows
+from keras_fame_runtime.internal import describe, to_matrix
 
 _PENALTIES = np.logspace(-2, 4, 7)
 # From the most flexible to the least. Few rows try all but the first, and many all but the last.

@@ -17,8 +17,8 @@ from keras_fame.tabular._baselines import baseline_predictions
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._encoder import predict_matrix
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor
-from keras_fame.tabular._schema import to_matrix
 from keras_fame.tabular._splits import split_rows
+from keras_fame_runtime.internal import to_matrix
 
 MIN_LABELLED = 10
 _HELD_OUT_ONE_IN = 4

@@ -9,10 +9,20 @@ import pandas as pd
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from keras_fame.tabular._cells import as_floats, kind_of, read_column, read_columns
-from keras_fame.tabular._names import find_columns, quoted, warn
-from keras_fame.tabular._notation import Notation
-from keras_fame.tabular._schema import check_size, describe, is_identifier, to_matrix
+from keras_fame_runtime.internal import (
+    Notation,
+    as_floats,
+    check_size,
+    describe,
+    find_columns,
+    is_identifier,
+    kind_of,
+    quoted,
+    read_column,
+    read_columns,
+    to_matrix,
+    warn,
+)
 
 MAX_CLASSES = 1_000
 

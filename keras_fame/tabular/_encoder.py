@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_fame._types import Tensor
-from keras_fame.tabular._schema import Column
+from keras_fame_runtime.internal import Column
 
 _CLIP = 5.0
 _ENOUGH_GAPS = 5

@@ -18,8 +18,7 @@ from keras_fame._types import Tensor
 from keras_fame.tabular import _recipe
 from keras_fame.tabular._data import Data, as_frame, as_targets, has_names, is_present, read_data
 from keras_fame.tabular._encoder import Encoder, predict_matrix
-from keras_fame.tabular._notation import Notation
-from keras_fame.tabular._schema import describe, select, to_matrix, warn_about_unseen
+from keras_fame_runtime.internal import Notation, describe, select, to_matrix, warn_about_unseen
 
 _SELECTIONS = ("natural_gradient", "simple_gradient", None)
 

@@ -13,13 +13,18 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_fame.export._folder import write_bundle
-from keras_fame.tabular._cells import numeric_codes
+from keras_fame.export.internal import write_bundle
 from keras_fame.tabular._encoder import predict_matrix
 from keras_fame.tabular._estimators import FaMeEstimator
 from keras_fame.tabular._named_inputs import from_named_columns, input_names
-from keras_fame.tabular._notation import Notation
-from keras_fame.tabular._schema import Column, select, to_matrix, warn_about_unseen
+from keras_fame_runtime.internal import (
+    Column,
+    Notation,
+    numeric_codes,
+    select,
+    to_matrix,
+    warn_about_unseen,
+)
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "table.json"

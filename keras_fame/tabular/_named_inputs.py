@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_fame._types import Tensor
-from keras_fame.tabular._schema import Column
+from keras_fame_runtime.internal import Column
 
 
 def input_names(columns: Sequence[Column]) -> list[str]:

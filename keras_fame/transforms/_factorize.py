@@ -9,16 +9,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fame._types import Nest
-from keras_fame._validation import check_count
-from keras_fame.transforms._layers import (
+from keras_fame._graph.layers import (
     FAME_FORMS,
     check_model,
     descendants,
     describe,
     shared_settings,
 )
-from keras_fame.transforms._walk import Chain, Walk, is_graph
+from keras_fame._graph.walk import Chain, Walk, is_graph
+from keras_fame._types import Nest
+from keras_fame._validation import check_count
 
 Selection = str | Iterable[str] | Callable[[keras.Layer], bool] | None
 

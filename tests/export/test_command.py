@@ -14,7 +14,7 @@ from _keras_fame_cli._calibration import read_calibration
 from export.run_tflite import Runner
 from keras_fame.export._folder import output_folder, write_bundle
 from keras_fame.tabular._folder import TableModel
-from keras_fame.tabular._schema import Column
+from keras_fame_runtime._schema import Column
 
 
 def run(*arguments):

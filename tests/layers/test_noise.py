@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from keras_fame._noise import _hash, force_noise
 from keras_fame.layers import FaMeDense, MultiplicativeNoise
-from keras_fame.regularizers import _hash
-from keras_fame.regularizers._noise import force_noise
 
 SIZE = 2**18
 both_generators = pytest.mark.parametrize("width", [32, 512])

@@ -17,7 +17,7 @@ import tensorflow as tf
 from _keras_fame_cli import main
 from keras_fame.tabular import _report
 from keras_fame.tabular._named_inputs import input_names
-from keras_fame.tabular._schema import Column
+from keras_fame_runtime._schema import Column
 
 ROOT = Path(__file__).parents[2]
 NEW_ROWS = [

@@ -4,7 +4,7 @@ import pytest
 
 from keras_fame.tabular import _encoder
 from keras_fame.tabular._encoder import Encoder
-from keras_fame.tabular._schema import Column
+from keras_fame_runtime._schema import Column
 
 NUMBER = Column("x", "number")
 DAY = 86_400

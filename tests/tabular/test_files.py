@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from _keras_fame_cli import train
-from keras_fame.tabular import _files
-from keras_fame.tabular._cells import as_floats
-from keras_fame.tabular._names import TableWarning
+from keras_fame_runtime import _files
+from keras_fame_runtime._cells import as_floats
+from keras_fame_runtime._names import TableWarning
 
 HEADER = ["site", "flow", "day", "running", "lab", "yield"]
 ROWS = [

@@ -10,11 +10,11 @@ import keras
 import keras_tuner
 
 import keras_fame
-from keras_fame.transforms._layers import FAME_FORMS, descendants
-from keras_fame.transforms._walk import is_graph
-from keras_fame.tuning import _spaces
-from keras_fame.tuning._base import BaseHyperModel
-from keras_fame.tuning._input_noise import with_input_noise
+from keras_fame._graph.layers import FAME_FORMS, descendants
+from keras_fame._graph.walk import is_graph
+from keras_fame._tuning import _spaces
+from keras_fame._tuning._base import BaseHyperModel
+from keras_fame._tuning._input_noise import with_input_noise
 
 
 class FaMeHyperModel(BaseHyperModel):

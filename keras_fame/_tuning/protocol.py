@@ -13,10 +13,10 @@ import keras_tuner
 import numpy as np
 import pandas as pd
 
+from keras_fame._tuning._scoring import status
+from keras_fame._tuning.hypermodels import FaMeHyperModel, PercolativeHyperModel
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
-from keras_fame.tuning._hypermodels import FaMeHyperModel, PercolativeHyperModel
-from keras_fame.tuning._scoring import status
 
 _FORMAT_VERSION = 1
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 import keras
 from keras import ops
 
+from keras_fame._noise import _hash
 from keras_fame._types import Tensor
-from keras_fame.regularizers import _hash
 
 _BACKEND = keras.backend.backend()
 if _BACKEND == "tensorflow":
-    from keras_fame.regularizers import _tensorflow
+    from keras_fame._noise import _tensorflow
 
 DISTRIBUTIONS = ("gaussian", "bernoulli")
 

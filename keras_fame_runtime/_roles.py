@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from keras_fame.tabular._cells import (
+from keras_fame_runtime._cells import (
     MISSING_WORDS,
     Kind,
     as_text,
@@ -15,9 +15,9 @@ from keras_fame.tabular._cells import (
     warn_about_spellings,
     with_decimal_mark,
 )
-from keras_fame.tabular._names import find_columns, quoted, warn
-from keras_fame.tabular._notation import Notation
-from keras_fame.tabular._schema import is_identifier
+from keras_fame_runtime._names import find_columns, quoted, warn
+from keras_fame_runtime._notation import Notation
+from keras_fame_runtime._schema import is_identifier
 
 _FEW_VALUES = 10
 

@@ -9,16 +9,16 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_fame._types import Nest, Tensor
-from keras_fame.transforms import _compare, _trace
-from keras_fame.transforms._layers import (
+from keras_fame._graph import compare, trace
+from keras_fame._graph.layers import (
     copy_weights,
     descendants,
     describe,
     from_settings,
     live_config,
 )
-from keras_fame.transforms._trace import is_symbolic
+from keras_fame._graph.trace import is_symbolic
+from keras_fame._types import Nest, Tensor
 
 Chain = list[keras.Layer]
 """What stands in for one layer: none, one or several layers, applied in order."""
@@ -79,11 +79,11 @@ class Walk:
         custom = [old for old, _ in self._copies if not _is_known(old)]
         if not custom:
             return
-        batch = _compare.probe_for(result)
-        expected, again = (_compare.attempt(model, batch) for _ in range(2))
-        if expected is None or not _compare.agree(again, expected, model):
+        batch = compare.probe_for(result)
+        expected, again = (compare.attempt(model, batch) for _ in range(2))
+        if expected is None or not compare.agree(again, expected, model):
             return  # The source needs particular inputs, or is random.
-        if not _compare.agree(_compare.attempt(result, batch), expected, model):
+        if not compare.agree(compare.attempt(result, batch), expected, model):
             raise ValueError(
                 f"The copy gives other predictions. Make the `get_config` of "
                 f"{', '.join(map(describe, custom))} return all state that is not in a weight."
@@ -147,7 +147,7 @@ class Walk:
             result = self._functional(model)
         elif any(map(self._needs_tracing, model.layers)):
             entry = self.input_like(model.inputs[0], name=model.inputs[0].name)
-            result = self._functional(_trace.trace(model, (entry,), {}, model.name))
+            result = self._functional(trace.trace(model, (entry,), {}, model.name))
         else:
             result = self._sequential(model)
         self._containers.append((model, result))
@@ -178,7 +178,7 @@ class Walk:
         """Replay one node of a Functional model."""
         args, kwargs = keras.tree.map_structure(self._frozen, (args, kwargs))
         if not isinstance(operation, keras.Layer):
-            return _trace.replay(operation, args, kwargs)
+            return trace.replay(operation, args, kwargs)
         if self._needs_tracing(operation):
             return self._call_block(operation, args, kwargs)
         x = args[0] if args else next(iter(kwargs.values()))
@@ -215,15 +215,15 @@ class Walk:
         """Call a block's traced model, and do for masks what the block's `__call__` would."""
         mask = kwargs.get("mask")
         if mask is None and args and is_symbolic(args[0]):
-            mask = _trace.mask_of(args[0])
+            mask = trace.mask_of(args[0])
         if mask is not None and "mask" in inspect.signature(block.call).parameters:
             kwargs = {**kwargs, "mask": mask}
         nested = self._block(block, args, kwargs)
         keeps_mask = mask is not None and block.supports_masking and len(nested.outputs) == 1
         mask = block.compute_mask(args[0], mask) if keeps_mask else None
         nested.supports_masking = mask is not None
-        outputs = nested(_trace.model_inputs(args, kwargs))
-        return outputs if mask is None else _trace.with_mask(outputs, mask)
+        outputs = nested(trace.model_inputs(args, kwargs))
+        return outputs if mask is None else trace.with_mask(outputs, mask)
 
     def _block(self, block: keras.Layer, args: Nest, kwargs: dict[str, Any]) -> keras.Model:
         """Return a block as a nested model, one for each kind of arguments it is called with."""
@@ -239,7 +239,7 @@ class Walk:
                 self._chains = {}  # Keras cannot load a layer that two nested models share.
             args, kwargs = keras.tree.map_structure(self.input_like, (args, kwargs))
             dtype = self.dtypes.get(block.input_dtype, block.input_dtype)
-            view = _trace.trace(block, args, kwargs, name, dtype if block.autocast else None)
+            view = trace.trace(block, args, kwargs, name, dtype if block.autocast else None)
             outside[key] = [self._functional(view)]
             self._chains = outside
             self._containers.append((block, outside[key][0]))

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from keras_fame.tabular._names import name_key, quoted, warn
-from keras_fame.tabular._notation import (
+from keras_fame_runtime._names import name_key, quoted, warn
+from keras_fame_runtime._notation import (
     Notation,
     decimal_mark,
     first_cell,

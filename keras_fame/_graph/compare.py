@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from keras_fame._graph.layers import descendants
 from keras_fame._types import Nest, Tensor
-from keras_fame.transforms._layers import descendants
 
 _ROWS = 8
 _UNKNOWN_SIZE = 32

@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from keras_fame.tabular._names import name_key, quoted, warn
+from keras_fame_runtime._names import name_key, quoted, warn
 
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2_000

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_fame._graph.layers import describe
 from keras_fame._types import Nest, Tensor
-from keras_fame.transforms._layers import describe
 
 
 def is_symbolic(value: Any) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_fame.tuning import _spaces
-from keras_fame.tuning._scoring import Scorer
+from keras_fame._tuning import _spaces
+from keras_fame._tuning._scoring import Scorer
 
 
 class BaseHyperModel(keras_tuner.HyperModel):

@@ -1,0 +1,1 @@
+"""Walking, tracing and comparing models: what the transforms, export and tuning share."""

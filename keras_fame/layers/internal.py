@@ -1,0 +1,6 @@
+"""What this package shares with the rest of keras-fame. None of it is public."""
+
+from keras_fame.layers._base import FaMeLayer
+from keras_fame.layers._noisy import NoisyLayer
+
+__all__ = ["FaMeLayer", "NoisyLayer"]

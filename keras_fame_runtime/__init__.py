@@ -1,0 +1,6 @@
+"""Reading tables and predicting from a trained folder, without Keras or TensorFlow."""
+
+from keras_fame_runtime._names import TableWarning
+from keras_fame_runtime._schema import Column
+
+__all__ = ["Column", "TableWarning"]

@@ -1,0 +1,107 @@
+"""The columns that a model was trained on, and the float matrix that stands for them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from keras_fame_runtime._cells import Kind, as_floats, kind_of, read_columns
+from keras_fame_runtime._names import find_columns, quoted, warn
+from keras_fame_runtime._notation import Notation, first_cell
+
+MAX_CATEGORIES = 1_000
+MAX_VALUES = 200_000_000
+
+_ENOUGH_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a model's input.
+
+    Attributes:
+        name: Its name in the training table.
+        kind: Booleans become 0 or 1, dates Unix seconds, and categories their position.
+        categories: The texts seen in training, sorted.
+    """
+
+    name: str
+    kind: Kind
+    categories: Sequence[str] = ()
+
+
+def is_identifier(values: pd.Series) -> bool:
+    """Whether a column names its rows: text that hardly repeats, a count, or a numeric ID."""
+    present = values.dropna()
+    if len(present) < _ENOUGH_ROWS:
+        return False
+    if kind_of(values) == "category":
+        return present.nunique() >= 0.95 * len(present)
+    if kind_of(values) != "number" or (present % 1).any():
+        return False
+    named_so = re.search(r"(\b|_)(id|Id|ID)$|[a-z](Id|ID)$", str(values.name)) is not None
+    return present.is_unique and (named_so or present.max() - present.min() < 1.25 * len(present))
+
+
+def describe(table: pd.DataFrame) -> list[Column]:
+    """The columns of a table that `read_columns` returned."""
+    return [Column(name, kind_of(values), _categories(values)) for name, values in table.items()]
+
+
+def check_size(table: pd.DataFrame) -> None:
+    """Refuse a table with too many categories, or too many values once they are one-hot."""
+    columns = describe(table)
+    for column in columns:
+        if len(column.categories) > MAX_CATEGORIES:
+            raise ValueError(
+                f"Column {quoted(column.name)} has {len(column.categories):,} categories, beyond "
+                f"the limit of {MAX_CATEGORIES:,}. Merge the rare ones, or drop the column."
+            )
+    features = sum(len(column.categories) or 1 for column in columns)
+    if len(table) * features > MAX_VALUES:
+        raise ValueError(
+            f"{len(table):,} rows of {features:,} features, one for each category, are beyond the "
+            f"limit of {MAX_VALUES:,} values. Merge rare categories, or use fewer rows."
+        )
+
+
+def select(cells: pd.DataFrame, columns: Sequence[Column], notation: Notation) -> pd.DataFrame:
+    """Find the columns by name, and read each as the kind it had in training."""
+    names = [column.name for column in columns]
+    chosen = cells.iloc[:, find_columns(names, cells.columns)].set_axis(names, axis="columns")
+    kinds = {column.name: column.kind for column in columns}
+    return read_columns(chosen, notation, kinds)
+
+
+def to_matrix(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
+    """Float32 `[rows, columns]`, with NaN for a missing value or an unseen category."""
+    matrix = np.empty((len(table), len(columns)), "float32")
+    for position, column in enumerate(columns):
+        values = table[column.name]
+        if column.kind == "category":
+            codes = values.cat.set_categories(list(column.categories)).cat.codes.to_numpy()
+            matrix[:, position] = np.where(codes < 0, np.nan, codes)
+        else:
+            matrix[:, position] = as_floats(values)
+    return matrix
+
+
+def warn_about_unseen(table: pd.DataFrame, columns: Sequence[Column]) -> None:
+    """Warn about what a prediction has to do without."""
+    for column in columns:
+        values = table[column.name]
+        if len(values) >= _ENOUGH_ROWS and values.isna().all():
+            warn(f"Column {quoted(column.name)} is empty.")
+        if column.categories and (unseen := values.notna() & ~values.isin(column.categories)).any():
+            warn(
+                f"{first_cell(values[unseen])} was not seen in training and counts as missing "
+                f"(rows with unseen values: {unseen.sum():,})."
+            )
+
+
+def _categories(values: pd.Series) -> tuple[str, ...]:
+    if kind_of(values) != "category" or is_identifier(values):
+        return ()
+    return tuple(sorted(values.dropna().unique()))
