@@ -7,7 +7,7 @@ import pytest
 from keras.layers import Dense, Dropout, GaussianDropout, GaussianNoise
 
 import keras_fame
-from benchmarks import tuning_batched as batched
+from benchmarks.tuning import batched
 from keras_fame.layers import MultiplicativeNoise
 
 X = np.random.default_rng(0).normal(size=(24, 6)).astype("float32")

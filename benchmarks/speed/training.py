@@ -1,6 +1,6 @@
 """What FaMe's noise and max-norm cost in a training step on TensorFlow's CPU backend.
 
-    python -m benchmarks.speed
+    python -m benchmarks.speed.training
 
 Three forms of each network take turns: the factors with neither noise nor max-norm, FaMe layers
 with both, and the same composed of stock Keras layers. Memory is measured in a process for each.

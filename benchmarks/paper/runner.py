@@ -1,4 +1,4 @@
-"""Resumable `model.fit` runs for paper.py, paper_cifar.py and recipe.py."""
+"""Resumable `model.fit` runs for the scripts in this folder."""
 
 import argparse
 import dataclasses

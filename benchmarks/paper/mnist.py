@@ -1,6 +1,6 @@
 """The FaMe paper's MNIST experiments: Table 1, and the measurements behind Figures 2 to 4.
 
-    python -m benchmarks.paper --data-dir DATA
+    python -m benchmarks.paper.mnist --data-dir DATA
 
 Each method's learning rate is chosen on 10,000 validation rows. It is then trained on all 60,000.
 `--updates 500000 --choice-updates 500000 --seeds 10` is the published budget. A run that was
@@ -15,7 +15,7 @@ import keras
 import numpy as np
 
 from benchmarks._common import markdown_table, read_mnist
-from benchmarks.paper_runner import BATCH, Job, Record, Rows, Runner, hold_out, mean_and_spread
+from benchmarks.paper.runner import BATCH, Job, Record, Rows, Runner, hold_out, mean_and_spread
 from keras_fame.diagnostics import monte_carlo_predict
 from keras_fame.layers import FaMeDense, MultiplicativeNoise
 from keras_fame.optimizers import NesterovSGD

@@ -1,6 +1,6 @@
 """The memory of one process over a long search.
 
-    python -m benchmarks.tuning_memory
+    python -m benchmarks.tuning.memory
 
 Each search runs in a process of its own. Memory is the resident size as a trial begins, after the
 tuner has cleared the previous one. The stock row is Keras Tuner on the same network with dropout.

@@ -1,6 +1,6 @@
 """What each quantization costs the FaMe paper's MNIST network in test accuracy.
 
-python -m benchmarks.export_quantization --data-dir DATA
+python -m benchmarks.export.quantization --data-dir DATA
 """
 
 import argparse
@@ -9,10 +9,10 @@ from pathlib import Path
 
 import keras
 from ai_edge_litert.interpreter import Interpreter
-from export_speed import mnist
 
 import keras_fame
 from benchmarks._common import markdown_table, read_mnist
+from benchmarks.export.speed import mnist
 
 BATCH = 250
 

@@ -1,6 +1,6 @@
 """The time and peak memory of one estimator fit as the rows grow. Run it on an idle machine.
 
-python -m benchmarks.auxiliary_scaling
+python -m benchmarks.auxiliary.scaling
 """
 
 import multiprocessing

@@ -1,6 +1,6 @@
 """A short recipe for permutation-invariant MNIST, with FaMe and with dropout.
 
-    python -m benchmarks.recipe --data-dir DATA
+    python -m benchmarks.paper.recipe --data-dir DATA
 
 Every run serves the same plain 784-1024-1024-10 network. Of the `--variants`, both methods take the
 one that gives FaMe the lowest error on 10,000 validation rows. A run that was stopped resumes.
@@ -15,7 +15,7 @@ import keras
 
 import keras_fame
 from benchmarks._common import markdown_table, read_mnist
-from benchmarks.paper_runner import Job, Record, Rows, Runner, hold_out, mean_and_spread
+from benchmarks.paper.runner import Job, Record, Rows, Runner, hold_out, mean_and_spread
 from keras_fame.layers import FaMeDense, MultiplicativeNoise
 
 METHODS = ("FaMe", "Gaussian dropout")

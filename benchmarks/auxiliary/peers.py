@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.auxiliary_tasks import Split
+from benchmarks.auxiliary.tasks import Split
 
 STEPS, BATCH, CHECKS = 960, 128, 12
 

@@ -1,6 +1,6 @@
 """Draw the FaMe paper's Figures 2 to 4 from the longest runs in paper.py's results.
 
-python -m benchmarks.paper_plots
+python -m benchmarks.paper.plots
 """
 
 import argparse
@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from benchmarks._common import Results
-from benchmarks.paper import DROPOUT, FAME
-from benchmarks.paper_runner import Record
+from benchmarks.paper.mnist import DROPOUT, FAME
+from benchmarks.paper.runner import Record
 
 
 def checked_at(record: Record) -> np.ndarray:

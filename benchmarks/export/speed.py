@@ -1,6 +1,6 @@
 """Latency and size of an export, beside a hand-written plain network and the uncollapsed model.
 
-    python -m benchmarks.export_speed
+    python -m benchmarks.export.speed
 
 The plain network has the export's weights and is written by Keras's and TensorFlow's own tools, as
 is the uncollapsed model. It is timed twice, and the ratio of its two times shows the noise. Each

@@ -19,9 +19,8 @@ import numpy as np
 import pandas as pd
 
 import keras_fame
-from benchmarks import tuning_batched as batched
-from benchmarks import tuning_tables as tables
 from benchmarks._common import Results, read_mnist
+from benchmarks.tuning import batched, tables
 
 
 class Method(NamedTuple):

@@ -1,6 +1,6 @@
 """The FaMe paper's Table 2: a convolutional network on CIFAR-10 or CIFAR-100, beside dropout.
 
-    python -m benchmarks.paper_cifar --images CIFAR.npz
+    python -m benchmarks.paper.cifar --images CIFAR.npz
 
 The file holds `x_train`, `y_train`, `x_test` and `y_test` as `keras.datasets` returns them. Each
 method's learning rate and noise level are chosen on a fifth of the training rows. The paper does
@@ -17,7 +17,7 @@ import keras
 import numpy as np
 
 from benchmarks._common import markdown_table
-from benchmarks.paper_runner import BATCH, Job, Rows, Runner, hold_out, mean_and_spread
+from benchmarks.paper.runner import BATCH, Job, Rows, Runner, hold_out, mean_and_spread
 from keras_fame.layers import (
     ContrastNormalization,
     FaMeConv2D,

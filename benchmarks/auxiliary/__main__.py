@@ -4,7 +4,7 @@
 
 DATA holds mnist/ and tables/, as docs/benchmarks.md describes. Each finished run is kept in
 --results, so the script resumes, and processes with different --tasks can share that file.
-`auxiliary_report.py` prints the tables.
+`benchmarks.auxiliary.report` prints the tables.
 """
 
 import argparse
@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import auxiliary_peers as peers
 from benchmarks._common import Results
-from benchmarks.auxiliary_tasks import REAL, SYNTHETIC, Split, draw
+from benchmarks.auxiliary import peers
+from benchmarks.auxiliary.tasks import REAL, SYNTHETIC, Split, draw
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 
 LITERAL = {

@@ -1,6 +1,6 @@
 """Print the tables for the runs that `auxiliary.py` has finished.
 
-python -m benchmarks.auxiliary_report [results/auxiliary.jsonl]
+python -m benchmarks.auxiliary.report [results/auxiliary.jsonl]
 """
 
 import sys
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks._common import markdown_table
-from benchmarks.auxiliary_tasks import NOISE_COLUMNS, REAL, SYNTHETIC
+from benchmarks.auxiliary.tasks import NOISE_COLUMNS, REAL, SYNTHETIC
 
 OURS, CONTROLS = "keras-fame", ["Without aux", "Shuffled aux"]
 ALONE = ["Linear", "Boosting", "Plain network"]
