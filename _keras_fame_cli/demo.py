@@ -2,24 +2,31 @@
 
 import argparse
 import sys
-from pathlib import Path
 from typing import Any
+
+from _keras_fame_cli._output import (
+    add_output_arguments,
+    check_output,
+    latest_version,
+    output_folder,
+)
 
 _LABELLED, _HELD_OUT, _NOISE_COLUMNS = 150, 500, 20
 _EPOCHS, _STEPS_PER_EPOCH, _BATCH = 24, 50, 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier model in DIR")
+    add_output_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    check_output(args.out, args.overwrite)
+
     import keras
     import numpy as np
     from sklearn.datasets import load_digits
 
-    from keras_fame.export.internal import output_folder, write_bundle
+    from keras_fame.export.internal import write_bundle
 
     with output_folder(args.out, overwrite=args.overwrite) as folder:
         keras.utils.set_random_seed(0)
@@ -51,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     real, noise = np.split(model.selected_aux, [bottom.shape[1]])
     print(
         f"Kept {real.sum()} of {len(real)} real columns and {noise.sum()} of {len(noise)} noise "
-        f"columns.\nSaved model.keras, saved_model/1 and model.tflite in {args.out}"
+        f"columns.\nSaved model.keras, {latest_version(args.out)} and model.tflite in {args.out}"
     )
 
 

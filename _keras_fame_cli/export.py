@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from _keras_fame_cli._calibration import read_calibration
+from _keras_fame_cli._output import (
+    add_output_arguments,
+    check_output,
+    latest_version,
+    output_folder,
+)
 from _keras_fame_cli._tables import add_list
 
 if TYPE_CHECKING:
@@ -33,8 +39,7 @@ _LEFT_OUT_BY_ONLY = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL.keras", help="a model saved by Keras")
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder to create")
-    add("--overwrite", action="store_true", help="replace an earlier export in DIR")
+    add_output_arguments(parser)
     add("--only", choices=["saved_model", "tflite"], help="write one format instead of both")
     add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or a table")
     add_list(parser, "--class-names", "A,B", "a name for each class, in the output's order")
@@ -58,11 +63,11 @@ def run(args: argparse.Namespace) -> None:
         if getattr(args, option):
             flag = f"--{option.replace('_', '-')}"
             raise ValueError(f"{flag} does not apply with --only {args.only}. Leave one out.")
+    check_output(args.out, args.overwrite)
     labels, table = _labels(args), _beside(args.model, "table.json")
     data = args.calibration and read_calibration(args.calibration, table and table.parent)
 
     from keras_fame import collapse, export
-    from keras_fame.export.internal import output_folder
 
     results = {}
     with output_folder(args.out, args.overwrite) as folder:
@@ -70,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
         try:
             if args.only != "tflite":
                 extras = {"encoded_images": args.encoded_images, "warmup": args.warmup}
-                results["saved_model/1"] = export.to_saved_model(
+                results["saved_model"] = export.to_saved_model(
                     model, folder / "saved_model", sample=data, **extras, **labels
                 )
             if args.only != "saved_model":
@@ -85,6 +90,7 @@ def run(args: argparse.Namespace) -> None:
         except (ValueError, ImportError) as error:
             raise ValueError(_in_flags(str(error))) from error
     for name, result in results.items():
+        name = latest_version(args.out) if name == "saved_model" else name
         print(f"{args.out / name}: {_summary(result)}")
 
 

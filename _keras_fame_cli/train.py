@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from _keras_fame_cli._output import check_output, output_folder
 from _keras_fame_cli._tables import add_list, add_table_arguments, read_table, table_warnings
 
 if TYPE_CHECKING:
@@ -32,9 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_output(args.out, args.overwrite)
+
     import pyarrow
 
-    from keras_fame.export.internal import output_folder
     from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
     from keras_fame.tabular.internal import TableModel
 

@@ -3,10 +3,8 @@
 import contextlib
 import logging
 import re
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +13,7 @@ from keras_fame._graph.layers import descendants, describe
 from keras_fame.export import _flatbuffer, _rows, _stages
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import SIGNATURE, Named, Serving, write_archive
+from keras_fame.export._staging import scratch_folder
 
 
 def convert(
@@ -25,12 +24,12 @@ def convert(
     calibration: list[Rows] | None = None,
 ) -> bytes:
     """Convert the whole of `serving`, or one stage of it."""
-    with tempfile.TemporaryDirectory() as folder, _without_false_alarms():
+    with scratch_folder() as folder, _without_false_alarms():
         # A stage is cut from a larger graph, to which gradients such as SiLU's still refer.
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         # The converter's route from concrete functions loses the values of Keras variables.
-        write_archive(Path(folder), {SIGNATURE: (function, specs)}, serving.parts, options)
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        write_archive(folder / "stage", {SIGNATURE: (function, specs)}, serving.parts, options)
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "stage"))
         if quantization:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         if quantization == "float16":

@@ -1,12 +1,8 @@
 """Versioned SavedModels for TF Serving."""
 
 import os
-import re
-import shutil
-import tempfile
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -25,7 +21,7 @@ from keras_fame.export._serving import (
     in_batches,
     write_archive,
 )
-from keras_fame.export._staging import local_path, staging_folder
+from keras_fame.export._staging import add_version, local_path, path_problem, scratch_folder
 
 _WARMUP_ROWS = (1, 32)
 
@@ -84,8 +80,8 @@ def to_saved_model(
     records = _warmup_records(requests) if warmup else []
 
     # TensorFlow cannot load from every path, so the draft is verified in a temporary folder.
-    with staging_folder(base) as staging, tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder, "draft")
+    with scratch_folder() as folder:
+        draft = folder / "draft"
         write_archive(draft, endpoints, serving.parts)
         loaded = tf.saved_model.load(str(draft))
 
@@ -110,15 +106,11 @@ def to_saved_model(
             for name, (_, specs) in endpoints.items()
         }
         manifest["error"] = error
-        draft = shutil.copytree(draft, staging / "draft")
         write_manifest(draft / "manifest.json", manifest)
-        version = _publish(draft, base)
-    if re.search(r"\[.+\]", str(base)):
-        warnings.warn(
-            "TensorFlow reads square brackets in a path as a pattern. Move or mount the SavedModel "
-            "under a path without them before you load it.",
-            stacklevel=2,
-        )
+        version = add_version(draft, base)
+    if problem := path_problem(base):
+        remedy = "Move or mount the SavedModel under a path without them before you load it."
+        warnings.warn(f"{problem} {remedy}", stacklevel=2)
     return ExportResult(version, error, None, manifest)
 
 
@@ -156,15 +148,3 @@ def _warmup_records(requests: Mapping[str, Rows]) -> list[bytes]:
                 request.inputs[name].CopyFrom(tf.make_tensor_proto(np.asarray(array)))
             records.append(log.SerializeToString())
     return records
-
-
-def _publish(draft: Path, base: Path) -> Path:
-    """Rename the draft to the next free version. A rename never replaces a folder with content."""
-    while True:
-        taken = [int(entry.name) for entry in base.iterdir() if entry.name.isdecimal()]
-        version = base / str(max(taken, default=0) + 1)
-        try:
-            return draft.rename(version)
-        except OSError:
-            if not version.exists():
-                raise

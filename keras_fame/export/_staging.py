@@ -2,11 +2,22 @@
 
 import contextlib
 import os
+import platform
+import re
+import secrets
+import shutil
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
-PREFIX = ".keras-fame-"
+import filelock
+
+_PREFIX = ".keras-fame-"
+_LOCK, _HOST = ".lock", ".host"
+# A lock may not show on another machine, so there only age tells that a run is over.
+_ABANDONED_SECONDS = 30 * 86_400
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -17,15 +28,79 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
+def path_problem(path: Path) -> str | None:
+    """Say why TensorFlow cannot load from this path, if it cannot."""
+    if re.search(r"\[.+\]", str(path)):
+        return "TensorFlow reads square brackets in a path as a pattern."
+    if sys.platform == "win32" and not str(path.absolute()).isascii():
+        return "On Windows, TensorFlow fails on characters outside ASCII in a path."
+    return None
+
+
 @contextlib.contextmanager
-def staging_folder(parent: Path) -> Iterator[Path]:
-    """Yield a hidden folder in `parent`, and remove any new parents that are left empty."""
+def staging_folder(parent: Path, mode: int = 0o777) -> Iterator[Path]:
+    """Yield a hidden folder in `parent`, and remove any new parents that are left empty.
+
+    Folders that killed runs left in `parent` are removed first. On Windows, whatever is made in a
+    folder of mode 0o700, as `tempfile` makes them, stays its owner's alone after it is moved out.
+    """
     created = [folder for folder in (parent, *parent.parents) if not folder.exists()]
-    parent.mkdir(parents=True, exist_ok=True)
+    staging = parent / f"{_PREFIX}{secrets.token_hex(6)}"
+    lock = filelock.FileLock(staging / _LOCK)
+    for leftover in filter(_is_abandoned, parent.glob(f"{_PREFIX}*")):
+        shutil.rmtree(leftover, ignore_errors=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent) as staging:
-            yield Path(staging)
+        staging.mkdir(mode, parents=True)
+        with contextlib.suppress(NotImplementedError, OSError):  # Some file systems cannot lock.
+            lock.acquire(timeout=0)
+            (staging / _HOST).write_text(platform.node(), "utf-8")
+        yield staging
     finally:
+        lock.release()
+        shutil.rmtree(staging, ignore_errors=True)
         for folder in created:
             with contextlib.suppress(OSError):
                 folder.rmdir()
+
+
+def scratch_folder() -> contextlib.AbstractContextManager[Path]:
+    """Return a private temporary folder, on a path that TensorFlow can load from."""
+    usual = Path(tempfile.gettempdir())
+    spare = Path(os.environ.get("PROGRAMDATA", usual) if sys.platform == "win32" else "/tmp")
+    for parent in (usual, spare):
+        if not path_problem(parent) and os.access(parent, os.W_OK):
+            return staging_folder(parent, 0o700)
+    raise ValueError(
+        f"Export cannot use the temporary folder {usual}. {path_problem(usual) or ''} Set the "
+        "environment variable TMPDIR to another folder."
+    )
+
+
+def add_version(draft: Path, base: Path) -> Path:
+    """Move a SavedModel to the next free version in `base`, where it appears in one step."""
+    # `base` may be a mount point, which a rename from outside cannot enter.
+    with staging_folder(base) as staging:
+        # A copy, unlike a move, takes the permissions of where it goes.
+        copy = shutil.copytree(draft, staging / "draft", copy_function=shutil.copyfile)
+        while True:
+            taken = [int(entry.name) for entry in base.iterdir() if entry.name.isdecimal()]
+            version = base / str(max(taken, default=0) + 1)
+            try:
+                return copy.rename(version)  # It never replaces a folder with content.
+            except OSError:
+                if not version.exists():
+                    raise
+
+
+def _is_abandoned(folder: Path) -> bool:
+    """Whether the run that made a staging folder has ended. A live one holds its lock."""
+    try:
+        host = folder / _HOST
+        is_local = host.exists() and host.read_bytes() == platform.node().encode()
+        is_old = time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS
+        if folder.is_symlink() or not (is_local or is_old):
+            return False
+        with filelock.FileLock(folder / _LOCK, timeout=0):
+            return True
+    except (NotImplementedError, OSError):  # A lock that is held gives a TimeoutError.
+        return False

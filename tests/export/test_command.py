@@ -11,8 +11,9 @@ import pytest
 
 from _keras_fame_cli import export, main
 from _keras_fame_cli._calibration import read_calibration
+from _keras_fame_cli._output import output_folder
 from export.run_tflite import Runner
-from keras_fame.export._folder import output_folder, write_bundle
+from keras_fame.export.internal import write_bundle
 from keras_fame.tabular._folder import TableModel
 from keras_fame_runtime._schema import Column
 

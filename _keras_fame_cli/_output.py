@@ -1,0 +1,120 @@
+"""The folder that a command writes: `--out` and `--overwrite`."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+_VERSIONS = "saved_model"
+_TFLITE = {"model.tflite", "model.tflite.json"}
+_ONNX = {"model.onnx", "model.onnx.json"}
+_TABLE = {"model.keras", "table.json", "report.html", "report.json"}
+_ALWAYS_RESERVED = {_VERSIONS, *_TFLITE, *_TABLE}
+# With hidden files, these are what a system leaves in a folder that its user sees as empty.
+_LITTER = {"thumbs.db", "desktop.ini", "lost+found", "$recycle.bin", "__macosx", "icon\r"}
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to create")
+    add("--overwrite", action="store_true", help="replace the model in DIR, adding a version")
+
+
+def check_output(path: Path, overwrite: bool = False, adds: Collection[str] = ()) -> None:
+    """Refuse a folder that cannot be written, or only at a loss. This imports no TensorFlow.
+
+    Args:
+        path: The value of `--out`.
+        overwrite: The value of `--overwrite`.
+        adds: The optional files that will be written, such as "model.onnx".
+    """
+    path = path.expanduser()
+    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"{nearest} is a file. Choose a folder for --out.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise ValueError(f"You may not write in {nearest}. Choose another --out.")
+    if not (names := _content(path)):
+        return
+    if not overwrite:
+        raise ValueError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+    if not (earlier := _earlier_export(path)):
+        raise ValueError(f"{path} holds files but no earlier export. Choose another --out.")
+    if others := sorted(names & (_ALWAYS_RESERVED | _ONNX.intersection(adds)) - earlier):
+        raise ValueError(
+            f"{path / others[0]} is no part of an export. Move it, or choose another --out."
+        )
+
+
+@contextlib.contextmanager
+def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Iterator[Path]:
+    """Yield an empty folder whose content moves to `path` once the block has succeeded.
+
+    With `overwrite`, the SavedModel becomes the next version, and the other files replace those of
+    the earlier export. Nothing else is touched. Entering imports TensorFlow, so a command that
+    has quicker checks to make calls `check_output` first.
+    """
+    path = Path(path).expanduser()
+    check_output(path, overwrite)
+
+    from keras_fame.export.internal import add_version, staging_folder
+
+    # An existing folder may be a mount point or the working directory, so it is never renamed.
+    with staging_folder(path if path.exists() else path.parent) as staging:
+        draft, old = staging / "draft", staging / "old"
+        draft.mkdir()
+        yield draft
+        written = {entry.name for entry in draft.iterdir()}
+        check_output(path, overwrite, written)
+        if not path.exists():
+            draft.rename(path)
+            return
+        old.mkdir()
+        stale = (_earlier_export(path) | written) - {_VERSIONS}
+        moves = [(path / name, old / name) for name in stale if (path / name).exists()]
+        moves += [(draft / name, path / name) for name in sorted(written - {_VERSIONS})]
+        with contextlib.ExitStack() as undo:
+            for source, target in moves:
+                source.rename(target)
+                undo.callback(target.rename, source)
+            # This comes last, because a server may load it at once.
+            for version in _versions(draft):
+                add_version(version, path / _VERSIONS)
+            undo.pop_all()
+    if _VERSIONS not in written and _versions(path):
+        print(
+            f"keras-fame: warning: {path / latest_version(path)} still holds the earlier model.",
+            file=sys.stderr,
+        )
+
+
+def latest_version(path: Path) -> str:
+    """Return the newest SavedModel's place in an output folder, such as "saved_model/2"."""
+    return f"{_VERSIONS}/{_versions(path.expanduser())[-1].name}"
+
+
+def _versions(path: Path) -> list[Path]:
+    versions = (entry for entry in path.glob(f"{_VERSIONS}/*") if entry.name.isdecimal())
+    return sorted(versions, key=lambda version: int(version.name))
+
+
+def _content(path: Path) -> set[str]:
+    """Return the names in a folder, without litter or a `saved_model` made only to be mounted."""
+    return {
+        entry.name
+        for entry in (path.iterdir() if path.exists() else ())
+        if not (entry.name.startswith(".") or entry.name.lower() in _LITTER)
+        and not (entry.name == _VERSIONS and entry.is_dir() and not _content(entry))
+    }
+
+
+def _earlier_export(path: Path) -> set[str]:
+    """Return the names that the manifests in a folder account for."""
+    names: set[str] = set()
+    for files, manifest in ((_TFLITE, "model.tflite.json"), (_ONNX, "model.onnx.json")):
+        names |= files if (path / manifest).exists() else set()
+    if any((version / "manifest.json").exists() for version in _versions(path)):
+        names |= {_VERSIONS, "model.keras"} if names >= _TFLITE else {_VERSIONS}
+    return names | _TABLE if names and (path / "table.json").exists() else names
