@@ -1,15 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST ?= .venv-oldest
 
-.PHONY: demo test test-slow test-jax lint docs
+.PHONY: demo test test-slow test-jax test-oldest lint docs
 
 demo: $(VENV)/installed
 	$(BIN)/keras-fame demo --out demo-output --overwrite
 
 # One thread for each worker: the models are too small to gain from more.
-PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
-	$(BIN)/pytest -q -n 2 --dist loadfile
+pytest_in = OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
+	$(1)/bin/pytest -q -n 2 --dist loadfile
+PYTEST := $(call pytest_in,$(VENV))
 
 test: $(VENV)/installed-dev
 	$(PYTEST) -m "not slow"
@@ -20,9 +22,13 @@ test-slow: $(VENV)/installed-dev
 test-jax: $(VENV)/installed-dev
 	KERAS_BACKEND=jax $(PYTEST) tests/layers tests/transforms
 
+test-oldest: $(OLDEST)/installed
+	$(call pytest_in,$(OLDEST)) -m "not slow"
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 docs: $(VENV)/installed-dev
@@ -37,4 +43,10 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(OLDEST)/installed: pyproject.toml .ci/floors.py
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python .ci/floors.py > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/python -m pip install --quiet --requirement $(OLDEST)/floors.txt --editable .
 	touch $@

@@ -1,14 +1,17 @@
 """The benchmark's batched trainer does what the Keras layers and optimizer do."""
 
-import jax
+import importlib
+
 import keras
 import numpy as np
 import pytest
 from keras.layers import Dense, Dropout, GaussianDropout, GaussianNoise
 
 import keras_fame
-from benchmarks.tuning import batched
 from keras_fame.layers import MultiplicativeNoise
+
+jax = pytest.importorskip("jax")
+batched = importlib.import_module("benchmarks.tuning.batched")
 
 X = np.random.default_rng(0).normal(size=(24, 6)).astype("float32")
 Y = np.arange(24) % 3
