@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from _keras_fame_cli._tables import table_warnings
+from _keras_fame_cli._messages import table_messages
 
 
 def read_calibration(path: Path, trained: Path | None) -> Any:
@@ -45,11 +45,8 @@ def _read_csv(path: Path) -> Any:
 
 
 def _read_table(path: Path, trained: Path) -> Any:
-    from keras_fame.tabular.internal import TableModel
-    from keras_fame_runtime.internal import Notation, read_cells, to_matrix
+    from keras_fame_runtime.internal import Layout, Notation, TableSpec
 
-    with table_warnings():
-        model = TableModel.load(trained)
-        cells = read_cells(path, [column.name for column in model.columns])
-        table = model.read(cells, Notation())
-    return to_matrix(table, model.columns)
+    with table_messages():
+        spec = TableSpec.load(trained)
+        return spec.matrix(spec.read_file(path, Layout(), Notation()))

@@ -2,18 +2,24 @@
 
 import argparse
 import codecs
-import contextlib
 import csv
-import sys
-import warnings
-from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from keras_fame_runtime.internal import Layout, Notation, TrainingTable
 
-    from keras_fame_runtime.internal import Notation
+
+def add_role_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", required=True, metavar="COLUMN", help="what to predict; empty means no label")
+    add_list(parser, "--aux", "A,B", "columns that will be missing in production")
+    add_list(parser, "--drop", "A,B", "columns to leave out")
+    add_list(parser, "--categorical", "A,B", "columns that are categories, whatever they look like")
+    add("--task", choices=["classification", "regression"], help="default: told from the target")
+    held_out = parser.add_mutually_exclusive_group()
+    held_out.add_argument("--group", metavar="COLUMN", help="hold out whole groups of rows")
+    held_out.add_argument("--time", metavar="COLUMN", help="hold out the latest rows")
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,30 +39,18 @@ def add_list(parser: argparse._ActionsContainer, flag: str, metavar: str, help: 
     parser.add_argument(flag, type=_items, action="extend", default=[], metavar=metavar, help=help)
 
 
-def read_table(
-    args: argparse.Namespace, names: Sequence[str], known: Collection[str] = ()
-) -> "tuple[pd.DataFrame, Notation]":
-    from keras_fame_runtime.internal import Notation, read_cells
+def table_options(args: argparse.Namespace) -> "tuple[Layout, Notation]":
+    from keras_fame_runtime.internal import Layout, Notation
 
-    cells = read_cells(
-        args.table, names, sep=args.sep, encoding=args.encoding, sheet=args.sheet, known=known
-    )
-    doubt_points = cells.attrs.pop("sep", None) == ";"
-    return cells, Notation(args.decimal, args.dates, tuple(args.na), doubt_points, has_flags=True)
+    layout = Layout(args.sep, args.encoding, args.sheet)
+    return layout, Notation(args.decimal, args.dates, tuple(args.na))
 
 
-@contextlib.contextmanager
-def table_warnings() -> Iterator[None]:
-    """Show each warning about the table on one line, and none about libraries' internals."""
-    from keras_fame_runtime.internal import TableWarning
+def read_for_training(args: argparse.Namespace) -> "TrainingTable":
+    from keras_fame_runtime.internal import Roles, read_training_table
 
-    def show(message: object, *_: object, **__: object) -> None:
-        print(f"keras-fame: warning: {message}", file=sys.stderr)
-
-    with warnings.catch_warnings(action="ignore"):
-        warnings.simplefilter("default", TableWarning)
-        warnings.showwarning = show
-        yield
+    columns = args.target, args.aux, args.drop, args.categorical, args.group, args.time
+    return read_training_table(args.table, Roles(*columns, args.task), *table_options(args))
 
 
 def _items(text: str) -> list[str]:

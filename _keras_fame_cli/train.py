@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from _keras_fame_cli._messages import table_messages
 from _keras_fame_cli._output import check_output, output_folder
-from _keras_fame_cli._tables import add_list, add_table_arguments, read_table, table_warnings
+from _keras_fame_cli._tables import add_role_arguments, add_table_arguments, read_for_training
 
 if TYPE_CHECKING:
     from keras_fame_runtime.internal import TrainingTable
@@ -16,14 +17,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", required=True, metavar="COLUMN", help="what to predict; empty means no label")
-    add_list(parser, "--aux", "A,B", "columns that will be missing in production")
-    add_list(parser, "--drop", "A,B", "columns to leave out")
-    add_list(parser, "--categorical", "A,B", "columns that are categories, whatever they look like")
-    add("--task", choices=["classification", "regression"], help="default: told from the target")
-    held_out = parser.add_mutually_exclusive_group()
-    held_out.add_argument("--group", metavar="COLUMN", help="hold out whole groups of rows")
-    held_out.add_argument("--time", metavar="COLUMN", help="hold out the latest rows")
+    add_role_arguments(parser)
     add("--tune", type=_at_least(0), default=0, metavar="TRIALS", help="search for settings first")
     add("--steps", type=_at_least(1), metavar="N", help="training steps (default: from the data)")
     add("--seed", type=_at_least(0), default=0, metavar="N", help="default: 0")
@@ -34,16 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_output(args.out, args.overwrite)
+    with table_messages():
+        _train(args, _read(args))
 
-    import pyarrow
 
+def _train(args: argparse.Namespace, table: "TrainingTable") -> None:
     from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
-    from keras_fame.tabular.internal import TableModel
+    from keras_fame.tabular.internal import publish
 
-    with table_warnings(), output_folder(args.out, overwrite=args.overwrite) as folder:
-        print(f"Reading {args.table}", file=sys.stderr)
-        table = _read(args)
-        pyarrow.default_memory_pool().release_unused()  # It would keep the room of the file's text.
+    with output_folder(args.out, overwrite=args.overwrite) as folder:
         estimator = (FaMeClassifier if table.classify else FaMeRegressor)(
             steps=args.steps, tune=args.tune, random_state=args.seed, verbose=1
         )
@@ -51,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
             estimator, table.main, table.target, table.aux, groups=table.groups, time=table.time
         )
         print("Exporting and verifying the model", file=sys.stderr)
-        TableModel.of(comparison.estimator, table.notation).save(folder, table.main)
+        publish(comparison.estimator, table, folder, estimator.get_params())
         comparison.write_report(folder, f"Predicting {table.target.name} from {args.table.name}")
 
     trained = "with" if comparison.best == "percolated" else "without"
@@ -60,11 +53,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read(args: argparse.Namespace) -> "TrainingTable":
-    from keras_fame_runtime.internal import Roles, assign_roles, kind_of
+    """Read and check the whole table, so that a mistake in it is reported before Keras loads."""
+    import pyarrow
 
-    roles = Roles(args.target, args.aux, args.drop, args.categorical, args.group, args.time)
-    cells, notation = read_table(args, roles.names())
-    table = assign_roles(cells, roles, notation, args.task)
+    from keras_fame_runtime.internal import kind_of
+
+    print(f"Reading {args.table}", file=sys.stderr)
+    table = read_for_training(args)
+    table.check()
+    pyarrow.default_memory_pool().release_unused()  # It would keep the room of the file's text.
     kinds = Counter(kind_of(values) for _, values in table.main.items())
     task = f"classification, {table.target.nunique()} classes" if table.classify else "regression"
     print(

@@ -1,11 +1,15 @@
 """Dividing a table's columns into the target, main and auxiliary columns, groups and time."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
-from keras_fame_runtime._cells import (
+from keras_fame_runtime._checks import check_classes
+from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
+from keras_fame_runtime._reading.cells import (
     MISSING_WORDS,
     Kind,
     as_text,
@@ -15,16 +19,22 @@ from keras_fame_runtime._cells import (
     warn_about_spellings,
     with_decimal_mark,
 )
-from keras_fame_runtime._names import find_columns, quoted, warn
-from keras_fame_runtime._notation import Notation
-from keras_fame_runtime._schema import is_identifier
+from keras_fame_runtime._reading.files import Layout, read_cells
+from keras_fame_runtime._reading.names import find_columns
+from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._schema import check_size, is_identifier
+
+MIN_LABELLED = 10
 
 _FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Column names as the user typed them. Columns with no role are the main columns."""
+    """Column names as the user typed them. Columns with no role are the main columns.
+
+    Without a `task`, the target's values decide between classification and regression.
+    """
 
     target: str
     aux: Sequence[str] = ()
@@ -32,6 +42,7 @@ class Roles:
     categorical: Sequence[str] = ()
     group: str | None = None
     time: str | None = None
+    task: str | None = None
 
     def names(self) -> list[str]:
         single = [name for name in (self.target, self.group, self.time) if name is not None]
@@ -49,12 +60,26 @@ class TrainingTable:
     groups: pd.Series | None
     time: pd.Series | None
     notation: Notation
+    layout: Layout
+    roles: Roles
+
+    def check(self) -> None:
+        """Refuse a table that no model can be trained on."""
+        if (labelled := self.target.count()) < MIN_LABELLED:
+            raise ValueError(f"Training needs {MIN_LABELLED} rows with a target, not {labelled}.")
+        if self.classify:
+            check_classes(self.target.dropna().unique())
+        check_size(self.main)
+        if self.aux is not None:
+            check_size(self.aux)
 
 
-def assign_roles(
-    cells: pd.DataFrame, roles: Roles, notation: Notation, task: str | None = None
+def read_training_table(
+    path: Path, roles: Roles, layout: Layout, notation: Notation
 ) -> TrainingTable:
-    """Read each column for its role. Without a `task`, the target's values decide it."""
+    """Read a file, and each column for its role."""
+    cells, layout = read_cells(path, roles.names(), layout)
+    notation = dataclasses.replace(notation, doubt_points=layout.sep == ";")
     cells = _named_only(cells)
     found = cells.columns[find_columns(roles.names(), cells.columns)]
     actual = dict(zip(roles.names(), found, strict=True))
@@ -67,7 +92,7 @@ def assign_roles(
             f"The target {quoted(target)} cannot have another role. Name it only once."
         )
     if both := [name for name in aux if name in drop]:
-        raise ValueError(f"{quoted(*both)} is in both --aux and --drop. Choose one.")
+        raise TableError(f"{quoted(*both)} has two roles.", Remedy.ONE_ROLE)
     if cells.empty:
         raise ValueError("The table has a header but no rows.")
     main = [name for name in cells.columns if name not in {target, *aux, *drop, *order}]
@@ -79,10 +104,10 @@ def assign_roles(
         warn_about_spellings(
             read_column(cells[name], notation, "category").dropna().drop_duplicates()
         )
-    labels, classify = _read_target(cells[target], notation, kinds.get(target), task)
+    labels, classify = _read_target(cells[target], notation, kinds.get(target), roles.task)
     main_table = _informative(read_columns(cells[main], notation, kinds))
     if main_table.empty:
-        raise ValueError("No main column is left to predict from. Check --aux and --drop.")
+        raise TableError("No main column is left to predict from.", Remedy.NO_MAIN)
     aux_table = _informative(read_columns(cells[aux], notation, kinds))
 
     def optional(name: str | None, kind: Kind | None) -> pd.Series | None:
@@ -96,6 +121,8 @@ def assign_roles(
         optional(roles.group, "category"),
         optional(roles.time, None),
         notation,
+        layout,
+        roles,
     )
 
 
@@ -146,13 +173,12 @@ def _read_target(
             .transform("first")
         )
     elif is_identifier(values):
-        raise ValueError(
+        raise TableError(
             f"The target {quoted(cells.name)} is text that hardly repeats, so it is neither "
-            "classes nor numbers. Check --target."
+            "classes nor numbers.",
+            Remedy.TARGET,
         )
     for label in values.dropna().unique():
         if label.lower() in (*MISSING_WORDS, "?"):
-            warn(
-                f"The target has a class {quoted(label)}. If that means no label, pass it to --na."
-            )
+            warn(f"The target has a class {quoted(label)}.", Remedy.NO_LABEL)
     return values.astype(object), True

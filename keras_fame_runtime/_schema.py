@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._cells import Kind, as_floats, kind_of, read_columns
-from keras_fame_runtime._names import find_columns, quoted, warn
-from keras_fame_runtime._notation import Notation, first_cell
+from keras_fame_runtime._messages import first_cell, quoted, warn
+from keras_fame_runtime._reading.cells import Kind, as_floats, kind_of, read_columns
+from keras_fame_runtime._reading.frames import to_pandas
+from keras_fame_runtime._reading.names import find_columns
+from keras_fame_runtime._reading.notation import Notation
 
 MAX_CATEGORIES = 1_000
 MAX_VALUES = 200_000_000
@@ -69,7 +71,7 @@ def check_size(table: pd.DataFrame) -> None:
 
 def select(cells: pd.DataFrame, columns: Sequence[Column], notation: Notation) -> pd.DataFrame:
     """Find the columns by name, and read each as the kind it had in training."""
-    names = [column.name for column in columns]
+    cells, names = to_pandas(cells), [column.name for column in columns]
     chosen = cells.iloc[:, find_columns(names, cells.columns)].set_axis(names, axis="columns")
     kinds = {column.name: column.kind for column in columns}
     return read_columns(chosen, notation, kinds)

@@ -1,41 +1,59 @@
 """What this package shares with the rest of keras-fame. None of it is public."""
 
-from keras_fame_runtime._cells import as_floats, kind_of, numeric_codes, read_column, read_columns
-from keras_fame_runtime._files import read_cells, warn_about_empty_rows
-from keras_fame_runtime._names import TableWarning, find_columns, quoted, warn
-from keras_fame_runtime._notation import Notation
-from keras_fame_runtime._roles import Roles, TrainingTable, assign_roles
+from keras_fame_runtime._checks import check_classes, check_columns
+from keras_fame_runtime._messages import Remedy, TableError, TableWarning, quoted, warn
+from keras_fame_runtime._predictor import TableRunner
+from keras_fame_runtime._reading.cells import (
+    as_floats,
+    kind_of,
+    numeric_codes,
+    read_column,
+    read_columns,
+)
+from keras_fame_runtime._reading.files import Layout
+from keras_fame_runtime._reading.frames import is_frame, to_pandas
+from keras_fame_runtime._reading.names import find_columns
+from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._roles import MIN_LABELLED, Roles, TrainingTable, read_training_table
 from keras_fame_runtime._schema import (
     Column,
     check_size,
     describe,
-    is_identifier,
     select,
     to_matrix,
     warn_about_unseen,
 )
+from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
 
 __all__ = [
+    "FORMAT_VERSION",
+    "MIN_LABELLED",
     "Column",
+    "Layout",
     "Notation",
+    "Remedy",
     "Roles",
+    "TableError",
+    "TableRunner",
+    "TableSpec",
     "TableWarning",
     "TrainingTable",
     "as_floats",
-    "assign_roles",
+    "check_classes",
+    "check_columns",
     "check_size",
     "describe",
     "find_columns",
-    "is_identifier",
+    "is_frame",
     "kind_of",
     "numeric_codes",
     "quoted",
-    "read_cells",
     "read_column",
     "read_columns",
+    "read_training_table",
     "select",
     "to_matrix",
+    "to_pandas",
     "warn",
-    "warn_about_empty_rows",
     "warn_about_unseen",
 ]

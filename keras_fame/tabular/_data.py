@@ -9,22 +9,19 @@ import pandas as pd
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from keras_fame.tabular._frames import as_frame, has_names
 from keras_fame_runtime.internal import (
     Notation,
-    as_floats,
+    check_classes,
+    check_columns,
     check_size,
     describe,
-    find_columns,
-    is_identifier,
     kind_of,
     quoted,
     read_column,
     read_columns,
     to_matrix,
-    warn,
 )
-
-MAX_CLASSES = 1_000
 
 
 @dataclass(frozen=True)
@@ -108,26 +105,8 @@ def read_data(
     targets = np.zeros((len(y), *values.shape[1:]), values.dtype)
     targets[has_label] = values
     groups, time = _codes(groups, "groups"), _codes(time, "time")
-    data = Data(main, has_names(X), targets, classes, has_label, aux, groups, time)
-    if data.named:
-        _warn_about_columns(data)
-    return data
-
-
-def has_names(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
-
-
-def as_frame(X: Any, name: str, dtype: Any = "numeric") -> pd.DataFrame:
-    """A DataFrame with distinct names, which are `x0`, `x1`, ... or `aux0`, ... if it had none."""
-    if not isinstance(X, pd.DataFrame) or X.empty:
-        X = pd.DataFrame(
-            check_array(X, dtype=dtype, ensure_all_finite="allow-nan", input_name=name)
-        )
-    if not has_names(X):
-        return X.set_axis([f"{name.lower()}{i}" for i in range(X.shape[1])], axis="columns")
-    find_columns(list(X.columns), X.columns)
-    return X
+    check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
+    return Data(main, has_names(X), targets, classes, has_label, aux, groups, time)
 
 
 def as_targets(y: Any) -> np.ndarray:
@@ -165,13 +144,7 @@ def _classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         check_array(labels, ensure_2d=False, input_name="y")
     check_classification_targets(labels)
     classes, indices = np.unique(labels, return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(f"The target has only one class, {quoted(*classes)}. It needs two.")
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(
-            f"The target has {len(classes):,} classes, beyond the limit of {MAX_CLASSES:,}. "
-            "Merge the rare ones, or treat it as regression."
-        )
+    check_classes(classes)
     return classes, indices
 
 
@@ -198,31 +171,3 @@ def _codes(values: Any, role: str) -> np.ndarray | None:
             "Every row needs one to be placed in training or validation."
         )
     return codes
-
-
-def _warn_about_columns(data: Data) -> None:
-    for name, values in data.main.items():
-        if values.isna().all():
-            warn(f"Column {quoted(name)} is empty.")
-        elif is_identifier(values):
-            effect = "It is ignored." if kind_of(values) == "category" else "Consider dropping it."
-            warn(f"Column {quoted(name)} looks like an identifier. {effect}")
-        elif data.targets.ndim == 1 and _copies_target(values[data.has_label], data):
-            warn(
-                f"Column {quoted(name)} copies the target. If it is unknown when you predict, "
-                "drop it or make it auxiliary."
-            )
-
-
-def _copies_target(values: pd.Series, data: Data) -> bool:
-    """Whether nearly every value is the target, rescaled or under another name."""
-    present = values.notna().to_numpy()
-    values, target = values[present], data.targets[data.has_label][present]
-    if len(values) < 20 or np.ptp(target) == 0:
-        return False
-    if data.classes is not None and values.nunique() == len(data.classes):
-        counts = pd.crosstab(values.to_numpy(), target)
-        return bool((counts.max() / counts.sum()).min() >= 0.99 and counts.idxmax().is_unique)
-    if kind_of(values) == "category" or np.ptp(numbers := as_floats(values)) == 0:
-        return False
-    return abs(np.corrcoef(numbers, target)[0, 1]) > 0.999

@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from keras_fame._types import Tensor
 from keras_fame.tabular import _recipe
-from keras_fame.tabular._data import Data, as_frame, as_targets, has_names, is_present, read_data
+from keras_fame.tabular._data import Data, as_targets, is_present, read_data
 from keras_fame.tabular._encoder import Encoder, predict_matrix
+from keras_fame.tabular._frames import with_trained_names
 from keras_fame_runtime.internal import Notation, describe, select, to_matrix, warn_about_unseen
 
 _SELECTIONS = ("natural_gradient", "simple_gradient", None)
@@ -121,15 +122,8 @@ class FaMeEstimator(BaseEstimator):
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if not (has_names(X) and hasattr(self, "feature_names_in_")):
-            all_numbers = all(column.kind == "number" for column in self.columns_)
-            X = as_frame(X, "X", "numeric" if all_numbers else None)
-            if X.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input."
-                )
-            X = X.set_axis([column.name for column in self.columns_], axis="columns")
+        named = hasattr(self, "feature_names_in_")
+        X = with_trained_names(X, self.columns_, named, type(self).__name__)
         table = select(X, self.columns_, Notation())
         warn_about_unseen(table, self.columns_)
         return predict_matrix(self.model_, to_matrix(table, self.columns_), self.columns_)

@@ -1,8 +1,5 @@
 """The front of a table's SavedModel, which takes one raw input for each column."""
 
-import keyword
-import re
-import unicodedata
 from collections.abc import Sequence
 
 import keras
@@ -12,21 +9,6 @@ from keras import ops
 
 from keras_fame._types import Tensor
 from keras_fame_runtime.internal import Column
-
-
-def input_names(columns: Sequence[Column]) -> list[str]:
-    """Each column's name in the letters, digits and underscores that a signature allows."""
-    names: list[str] = []
-    taken = {"self"}
-    for position, column in enumerate(columns, 1):
-        plain = unicodedata.normalize("NFKD", column.name).encode("ascii", "ignore").decode()
-        name = re.sub(r"\W+", "_", plain).strip("_") or str(position)
-        name = f"column_{name}" if name[0].isdigit() else name
-        while name.lower() in taken or keyword.iskeyword(name):
-            name = f"{name}_{position}"
-        taken.add(name.lower())
-        names.append(name)
-    return names
 
 
 def from_named_columns(columns: Sequence[Column], names: Sequence[str]) -> keras.Model:

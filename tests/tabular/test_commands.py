@@ -16,8 +16,7 @@ import tensorflow as tf
 
 from _keras_fame_cli import main
 from keras_fame.tabular import _report
-from keras_fame.tabular._named_inputs import input_names
-from keras_fame_runtime._schema import Column
+from keras_fame_runtime.internal import Column, TableSpec
 
 ROOT = Path(__file__).parents[2]
 NEW_ROWS = [
@@ -157,8 +156,8 @@ def test_a_faulty_table_gives_one_line_and_leaves_no_folder(table, tmp_path, cap
     [
         ("table.json", None, "has no table.json"),
         ("table.json", "{", "table.json is damaged"),
-        ("table.json", '{"format_version": 2}', "newer format"),
-        ("model.keras", "cut off", "model.keras is missing or damaged"),
+        ("table.json", '{"format_version": 99}', "newer format"),
+        ("model.tflite", "cut off", "model.tflite is damaged"),
         ("new.csv", "site,day,running\nnorth,,\n", "no column 'Flow (m³/h)'"),
     ],
 )
@@ -209,7 +208,7 @@ def test_any_column_names_become_distinct_names_that_a_signature_allows():
     names = ["AT", "at", "größe (m)", "温度", "2nd", "in", "self", "_x"]
 
     expected = ["AT", "at_2", "groe_m", "column_4", "column_2nd", "in_6", "self_7", "x"]
-    assert input_names([Column(name, "number") for name in names]) == expected
+    assert list(TableSpec([Column(name, "number") for name in names]).inputs) == expected
 
 
 def test_after_decimal_commas_a_lone_point_is_not_guessed(folders, tmp_path, capfd):

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
-from keras_fame_runtime._names import TableWarning
+from keras_fame_runtime import TableWarning
 
 pytestmark = pytest.mark.usefixtures("fits")
 

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from keras_fame_runtime._names import name_key, quoted, warn
-from keras_fame_runtime._notation import (
+from keras_fame_runtime._messages import Remedy, TableError, first_cell, quoted, warn
+from keras_fame_runtime._reading.names import name_key
+from keras_fame_runtime._reading.notation import (
     Notation,
     decimal_mark,
-    first_cell,
     is_date,
     is_number,
     read_dates,
@@ -127,9 +127,8 @@ def _distinct(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, pd.Seri
     try:
         codes, distinct = pd.factorize(cells)
     except (TypeError, NotImplementedError) as error:
-        raise ValueError(
-            f"Column {quoted(cells.name)} holds lists or records. "
-            + notation.remedy("Pass it to --drop.", "Expand it into columns, or drop it.")
+        raise TableError(
+            f"Column {quoted(cells.name)} holds lists or records.", Remedy.DROP
         ) from error
     if not isinstance(distinct.dtype, pd.StringDtype):
         distinct = [as_text(value, notation.decimal) for value in distinct]
@@ -189,13 +188,7 @@ def _values(texts: pd.Series, kind: Kind, notation: Notation) -> np.ndarray:
     if found.isna().any():
         strays = words[found.isna()]
         expected = "true or false" if kind == "boolean" else f"a {kind}"
-        raise ValueError(
-            f"{first_cell(strays)} is not {expected}. Correct it, "
-            + notation.remedy(
-                "or see --na (a code for missing), --decimal and --categorical.",
-                'replace it with NaN, or train with the column as dtype "category".',
-            )
-        )
+        raise TableError(f"{first_cell(strays)} is not {expected}.", Remedy.STRAY)
     values = np.full(len(texts), np.nan)
     values[meant] = found.to_numpy("float64")
     return values

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._names import quoted
+from keras_fame_runtime._messages import Remedy, TableError, first_cell
 
 _THOUSANDS = {".": ",' \u00a0\u202f\u2019", ",": ".' \u00a0\u202f\u2019"}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
@@ -25,17 +25,12 @@ class Notation:
         dates: `"day-first"`, `"month-first"`, or `None` to tell it from the values.
         missing: Further codes for a missing value.
         doubt_points: Whether `1.234` could well be a thousand, as it can between semicolons.
-        has_flags: Whether messages can point to the command's flags.
     """
 
     decimal: str | None = None
     dates: str | None = None
     missing: tuple[str, ...] = ()
     doubt_points: bool = False
-    has_flags: bool = False
-
-    def remedy(self, for_command: str, for_python: str) -> str:
-        return for_command if self.has_flags else for_python
 
 
 def is_number(texts: pd.Series, decimal: str) -> pd.Series:
@@ -57,9 +52,9 @@ def read_numbers(texts: pd.Series, notation: Notation) -> pd.Series:
     if decimal is None and len(numbers) > len(texts) / 2:
         doubtful = numbers[numbers.str.contains("[.,]" if notation.doubt_points else ",")]
         if len(doubtful):
-            raise ValueError(
-                f"{first_cell(doubtful)} could have a decimal mark or a thousands separator. "
-                + notation.remedy("Pass --decimal . or --decimal ,", "Convert it to numbers.")
+            raise TableError(
+                f"{first_cell(doubtful)} could have a decimal mark or a thousands separator.",
+                Remedy.DECIMAL,
             )
     plain = numbers.str.replace(f"[{_THOUSANDS[decimal or '.']}]", "", regex=True)
     plain = plain.str.replace(",", ".").str.replace("\u2212", "-")
@@ -90,31 +85,22 @@ def unix_seconds(moments: pd.Series) -> pd.Series:
     return (pd.to_datetime(moments, utc=True) - epoch).dt.total_seconds().astype("float64")
 
 
-def first_cell(texts: pd.Series) -> str:
-    """Where the first of these texts stands, to start a message."""
-    return f"Column {quoted(texts.name)}, row {texts.index[0]}: {quoted(texts.iloc[0])}"
-
-
 def _year_first(dates: pd.Series, notation: Notation) -> pd.Series:
     parts = dates.str.extract(r"(?P<a>\d+)(?P<mark>\D)(?P<b>\d+)\D(?P<year>\d+),?(?P<clock>.*)")
     first, second = parts["a"].astype(int), parts["b"].astype(int)
     lead = (first > 12).sum() - (second > 12).sum()
     if not notation.dates and (short := dates.str.match(r"\d\d-\d\d-\d\d(?:\D|$)")).any():
-        raise ValueError(
-            f"{first_cell(dates[short])} could start or end with the year. "
-            + notation.remedy("Write it in full, or pass --dates.", "Use pandas.to_datetime.")
+        raise TableError(
+            f"{first_cell(dates[short])} could start or end with the year.", Remedy.DATE_ORDER
         )
     if notation.dates:
         day_first = notation.dates == "day-first"
     elif lead or (parts["mark"] == ".").all() or (first == second).all():
         day_first = lead >= 0
     else:
-        raise ValueError(
-            f"{first_cell(dates[first != second])} could start with the day or the month. "
-            + notation.remedy(
-                "Pass --dates day-first or --dates month-first.",
-                "Convert it with pandas.to_datetime.",
-            )
+        raise TableError(
+            f"{first_cell(dates[first != second])} could start with the day or the month.",
+            Remedy.DATE_ORDER,
         )
     day, month = (parts["a"], parts["b"]) if day_first else (parts["b"], parts["a"])
     year = parts["year"].astype(int)

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import io
 import itertools
 import re
@@ -10,14 +11,11 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import chardet
-import clevercsv
-import openpyxl
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from keras_fame_runtime._names import name_key, quoted, warn
+from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
+from keras_fame_runtime._reading.names import name_key
 
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2_000
@@ -36,19 +34,22 @@ _Row: TypeAlias = tuple[int, Sequence[Any]]
 """The number that an editor shows beside a row, and its cells."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How a file holds its table. What is `None` is told from the file."""
+
+    sep: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
 def read_cells(
-    path: Path,
-    names: Sequence[str],
-    *,
-    sep: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    known: Collection[str] = (),
-) -> pd.DataFrame:
+    path: Path, names: Sequence[str], layout: Layout, known: Collection[str] = ()
+) -> tuple[pd.DataFrame, Layout]:
     """Read the table whose header holds `names`, leaving text as text.
 
     `known` texts are categories, so a last row that starts with one, like "Average", is data.
-    The frame's `attrs["sep"]` is the separator of a text file. An unnamed column is named "".
+    An unnamed column is named "".
     """
     suffix = path.suffix.lower()
     if suffix in _OTHER_FORMATS:
@@ -56,13 +57,17 @@ def read_cells(
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of 1 GiB. Use a sample of its rows.")
     if suffix in {".parquet", ".pq"}:
-        return _read_parquet(path)
+        return _read_parquet(path), layout
     if suffix in {".xlsx", ".xlsm"}:
-        return _without_summary(_read_workbook(path, names, sheet), known)
-    return _without_summary(_read_text(path, names, sep, encoding), known)
+        return _without_summary(_read_workbook(path, names, layout.sheet), known), layout
+    frame = _read_text(path, names, layout.sep, layout.encoding)
+    layout = dataclasses.replace(layout, sep=frame.attrs.pop("sep"))
+    return _without_summary(frame, known), layout
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow.parquet as pq
+
     try:
         with pq.ParquetFile(path) as file:
             _check_size(file.metadata.num_rows, file.metadata.num_columns)
@@ -76,6 +81,8 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _read_workbook(path: Path, names: Sequence[str], title: str | None) -> pd.DataFrame:
+    import openpyxl
+
     def rows(sheet: Any) -> Iterator[_Row]:
         sheet.reset_dimensions()  # Some programs record a wrong size.
         return _filled(enumerate(sheet.iter_rows(values_only=True), 1))
@@ -95,7 +102,7 @@ def _read_workbook(path: Path, names: Sequence[str], title: str | None) -> pd.Da
             scores = [matches(sheet) for sheet in sheets]
             best = sheets[scores.index(max(scores))]
             if max(scores) and scores.count(max(scores)) > 1:
-                warn(f"Reading only the sheet {quoted(best.title)}. Pass --sheet for another.")
+                warn(f"Reading only the sheet {quoted(best.title)}.", Remedy.SHEET)
             return _frame(rows(best), names, 0, from_text=False)
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(f"{path} is damaged or is not an xlsx workbook: {error}") from error
@@ -104,6 +111,8 @@ def _read_workbook(path: Path, names: Sequence[str], title: str | None) -> pd.Da
 def _read_text(
     path: Path, names: Sequence[str], sep: str | None, encoding: str | None
 ) -> pd.DataFrame:
+    import clevercsv
+
     data = path.read_bytes()
     encoding = encoding or _encoding(data)
 
@@ -120,14 +129,15 @@ def _read_text(
         rows = _filled((reader.line_num, row) for row in reader)
         frame = _frame(rows, names, sum(1 for _ in _FILLED_LINE.finditer(data)), from_text=True)
     except UnicodeError as error:
-        raise ValueError(f"{path} is not {encoding} text. Pass its --encoding.") from error
+        raise TableError(f"{path} is not {encoding} text.", Remedy.ENCODING) from error
     except csv.Error as error:
-        raise ValueError(
+        raise TableError(
             f"Cannot split row {reader.line_num} at {sep!r} ({error}). "
-            "Look for an unclosed quotation mark there or above, or pass --sep."
+            "Look for an unclosed quotation mark there or above.",
+            Remedy.SEPARATOR,
         ) from error
     if frame.shape[1] == 1 and not _matches(list(frame.columns), names):
-        raise ValueError(f"The table has one column, {quoted(*frame.columns)}. Pass its --sep.")
+        raise TableError(f"The table has one column, {quoted(*frame.columns)}.", Remedy.SEPARATOR)
     _warn_about_swallowed_rows(frame, sep)
     frame.attrs["sep"] = sep
     return frame
@@ -159,11 +169,13 @@ def _after_gaps(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _encoding(data: bytes) -> str:
+    import chardet
+
     encoding = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
-        raise ValueError("The file is not text. Save it as CSV, or pass its --encoding.")
+        raise TableError("The file is not text in Unicode or Windows-1252.", Remedy.ENCODING)
     if encoding == "Windows-1252":
-        warn("Reading the file as Windows-1252. Pass --encoding if it is something else.")
+        warn("Reading the file as Windows-1252.", Remedy.ENCODING)
     return encoding
 
 
@@ -183,9 +195,10 @@ def _frame(rows: Iterator[_Row], names: Sequence[str], lines: int, from_text: bo
         if len(cells) == width:
             return cells
         if (from_text and len(cells) < named) or not all(map(_blank, cells[width:])):
-            raise ValueError(
+            raise TableError(
                 f"Row {number} has {len(cells)} cells, starting with {quoted(cells[0])}, but the "
-                f"header in row {top[start][0]} has {named}. Correct the row, or pass --sep."
+                f"header in row {top[start][0]} has {named}.",
+                Remedy.SEPARATOR,
             )
         return [*cells[:width], *[None] * (width - len(cells))]
 

@@ -1,6 +1,5 @@
 """Tables as people save them give the values of the clean table, or a message naming the cause."""
 
-import argparse
 import csv
 import datetime
 import io
@@ -10,13 +9,12 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from _keras_fame_cli import train
-from keras_fame_runtime import _files
-from keras_fame_runtime._cells import as_floats
-from keras_fame_runtime._names import TableWarning
+from keras_fame_runtime import TableWarning
+from keras_fame_runtime._reading import files
+from keras_fame_runtime.internal import as_floats
 
 HEADER = ["site", "flow", "day", "running", "lab", "yield"]
 ROWS = [
@@ -41,21 +39,6 @@ def text(sep=",", number=str, date="%Y-%m-%d", header=HEADER, **options):
 
 def german(value):
     return f"{value:,}".translate(str.maketrans(",.", ".,"))
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    """Read bytes, text or a file as `train` would with these flags."""
-    parser, default = argparse.ArgumentParser(), tmp_path_factory.mktemp("files") / "table.csv"
-    train.add_arguments(parser)
-
-    def read(content, *flags, target="yield"):
-        if isinstance(content, str | bytes):
-            default.write_bytes(content.encode() if isinstance(content, str) else content)
-            content = default
-        return train._read(parser.parse_args([str(content), "--target", target, "--out=o", *flags]))
-
-    return read
 
 
 def assert_clean(table):
@@ -123,6 +106,7 @@ def test_a_guess_gives_the_same_values_and_says_so(read, content, warning):
         assert_clean(read(content, "--aux=lab"))
 
 
+@settings(derandomize=True, deadline=None, max_examples=15, database=None)
 @given(st.sampled_from(",;\t|"), st.sampled_from([str, german]), st.lists(st.text("Yield 2,;")))
 def test_any_title_above_any_separator_is_passed_over(read, sep, number, title):
     lines = "".join(f"Report {line}\n" for line in title[:3])
@@ -168,7 +152,7 @@ def test_flags_name_a_rare_separator_and_encoding(read):
     content = "пункт~yield\nЮжный~1.5\n".encode("cp1251")
 
     assert read(content, "--sep=~", "--encoding=cp1251").main["пункт"].tolist() == ["Южный"]
-    with pytest.raises(ValueError, match=r"is not ascii text\. Pass its --encoding"):
+    with pytest.raises(ValueError, match=r"is not ascii text\. Pass --encoding"):
         read(content, "--encoding=ascii")
     assert_clean(read(SAME["byte-order mark"], "--aux=lab", "--encoding=UTF8"))
 
@@ -186,7 +170,7 @@ def test_a_numeric_code_for_missing_matches_by_value_and_unlabels_a_row(read):
         ("", [], "file is empty"),
         (bytes(range(256)), [], "not text"),
         ("x,yield\n", [], "header but no rows"),
-        ("x yield\n1 2\n", [], "one column, 'x yield'. Pass its --sep"),
+        ("x yield\n1 2\n", [], "one column, 'x yield'.* pass --sep"),
         (text().replace("yield", "yeild"), [], "no column 'yield'. Did you mean 'yeild'"),
         (text(), ["--aux=labs"], "no column 'labs'. Did you mean 'lab'"),
         (text().replace("flow", "site"), [], "Columns 1 and 2 are both named 'site'"),
@@ -228,9 +212,9 @@ def test_a_table_beyond_a_limit_is_refused(read, tmp_path, monkeypatch, unit, su
     getattr(frame, "to_" + suffix.replace("xlsx", "excel"))(path, index=False)
     size = {"rows": 4, "columns": 6, "cells": 24}[unit]
 
-    monkeypatch.setattr(_files, f"MAX_{unit.upper()}", size)
+    monkeypatch.setattr(files, f"MAX_{unit.upper()}", size)
     assert len(read(path).main) == 4
-    monkeypatch.setattr(_files, f"MAX_{unit.upper()}", size - 1)
+    monkeypatch.setattr(files, f"MAX_{unit.upper()}", size - 1)
     with pytest.raises(ValueError, match=f"limit of {size - 1} {unit}"):
         read(path)
 

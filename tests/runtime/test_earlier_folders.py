@@ -12,14 +12,13 @@ import pandas as pd
 import pytest
 
 from _keras_fame_cli import main
-from keras_fame.tabular._folder import FORMAT_VERSION
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(ROOT.glob("tests/fixtures/train_v*")), ids=lambda path: path.name)
 def fixtures(request):
-    return ROOT / f"tests/fixtures/train_v{request.param}"
+    return request.param
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])

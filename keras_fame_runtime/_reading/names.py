@@ -1,25 +1,11 @@
-"""Finding columns by the names people type, and quoting their text in messages."""
+"""Finding columns by the names people type."""
 
 import difflib
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
 
-
-class TableWarning(UserWarning):
-    """Something in a table that is probably not what its author meant."""
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, TableWarning, stacklevel=2)
-
-
-def quoted(*values: object, limit: int = 8) -> str:
-    """A short list of values on one line, whatever they hold."""
-    texts = [str(value) for value in values[:limit]]
-    shown = ", ".join(repr(text if len(text) <= 40 else text[:37] + "...") for text in texts)
-    return shown + (f" and {len(values) - limit} more" if len(values) > limit else "")
+from keras_fame_runtime._messages import quoted
 
 
 def name_key(name: object) -> str:

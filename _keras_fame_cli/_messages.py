@@ -1,0 +1,54 @@
+"""Errors and warnings about a table, with their remedies worded as flags."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterator
+
+_FLAGS = {
+    "CATEGORICAL": "If that is meant, pass the column to --categorical.",
+    "DATE_ORDER": "Pass --dates day-first or --dates month-first.",
+    "DECIMAL": "Pass --decimal . or --decimal ,",
+    "DROP": "Pass it to --drop.",
+    "ENCODING": "Pass --encoding if it is something else.",
+    "MISSING_CODE": "If it stands for a missing value, pass --na={}",
+    "NO_HEADER": "If it is, pass --no-header and name the columns 1, 2, and so on.",
+    "NO_LABEL": "If that means no label, pass it to --na.",
+    "NO_MAIN": "Check --aux and --drop.",
+    "NOT_MAIN": "If it is unknown when you predict, pass it to --aux or --drop.",
+    "ONE_ROLE": "It cannot be in both --aux and --drop.",
+    "SEPARATOR": "Correct the row, or pass --sep.",
+    "SHEET": "Pass --sheet for another.",
+    "STRAY": "Correct it, or see --na (a code for missing), --decimal and --categorical.",
+    "TARGET": "Check --target.",
+}
+
+
+def in_flags(message: object) -> str:
+    """An error's or a warning's text, for someone at the command line."""
+    from keras_fame_runtime.internal import TableError, TableWarning
+
+    if isinstance(message, TableError | TableWarning) and message.remedy:
+        return f"{message.cause} {_FLAGS[message.remedy.name].format(message.value)}"
+    return str(message)
+
+
+@contextlib.contextmanager
+def table_messages() -> Iterator[None]:
+    """Word errors as flags, show each warning about the table once, and hide all other warnings."""
+    from keras_fame_runtime.internal import TableError, TableWarning
+
+    shown = set()
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if (text := in_flags(message)) not in shown:
+            shown.add(text)
+            print(f"keras-fame: warning: {text}", file=sys.stderr)
+
+    with warnings.catch_warnings(action="ignore"):
+        warnings.simplefilter("always", TableWarning)
+        warnings.showwarning = show
+        try:
+            yield
+        except TableError as error:
+            raise ValueError(in_flags(error)) from error

@@ -1,0 +1,51 @@
+"""The arrays and frames that estimators are given, as DataFrames with named columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from sklearn.utils import check_array
+
+from keras_fame_runtime.internal import Column, find_columns, is_frame, to_pandas
+
+
+def has_names(X: Any) -> bool:
+    """Whether `X` is a frame, of any library, whose columns are not just numbered from 0."""
+    if isinstance(X, pd.DataFrame):
+        return list(X.columns) != list(range(X.shape[1]))
+    return is_frame(X)
+
+
+def as_frame(X: Any, name: str, dtype: Any = "numeric") -> pd.DataFrame:
+    """A DataFrame with distinct names, which are `x0`, `x1`, ... or `aux0`, ... if it had none."""
+    X = to_pandas(X)
+    if not isinstance(X, pd.DataFrame) or X.empty:
+        X = pd.DataFrame(
+            check_array(X, dtype=dtype, ensure_all_finite="allow-nan", input_name=name)
+        )
+    if not has_names(X):
+        return X.set_axis([f"{name.lower()}{i}" for i in range(X.shape[1])], axis="columns")
+    names = [str(label) for label in X.columns]
+    find_columns(names, names)
+    return X.set_axis(names, axis="columns")
+
+
+def with_trained_names(X: Any, columns: Sequence[Column], named: bool, owner: str) -> pd.DataFrame:
+    """New rows under the names of training: by name if both have names, or else by position."""
+    X, names = to_pandas(X), [column.name for column in columns]
+    if isinstance(X, pd.DataFrame):
+        labels = list(X.columns)
+        has_text = any(isinstance(label, str) for label in labels)
+        if named and (has_text or set(names) <= set(map(str, labels))):
+            return X
+        if named and has_names(X) and set(names) & set(map(str, labels)):
+            return X  # Some numbers match, so a missing one is reported.
+        if not named and set(labels) == set(range(len(labels))):
+            X = X[sorted(labels)]
+    X = as_frame(X, "X", "numeric" if all(c.kind == "number" for c in columns) else None)
+    if X.shape[1] != len(columns):
+        raise ValueError(
+            f"X has {X.shape[1]} features, but {owner} is expecting {len(columns)} features as "
+            "input."
+        )
+    return X.set_axis(names, axis="columns")

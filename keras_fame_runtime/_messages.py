@@ -1,0 +1,63 @@
+"""Errors and warnings about a table: a cause, and a remedy that a command can word as its flags."""
+
+import enum
+import warnings
+
+import pandas as pd
+
+
+class Remedy(enum.Enum):
+    """What to do, as a caller in Python would. `{}` stands for the message's value."""
+
+    CATEGORICAL = 'If that is meant, give the column the dtype "category".'
+    DATE_ORDER = "Convert it with pandas.to_datetime."
+    DECIMAL = "Convert it to numbers."
+    DROP = "Expand it into columns, or drop it."
+    ENCODING = "Name its encoding."
+    MISSING_CODE = "If it stands for a missing value, replace it with NaN."
+    NO_HEADER = "If it is, read the file without a header."
+    NO_LABEL = "If that means no label, replace it with NaN or pass has_label."
+    NO_MAIN = "Leave at least one column without a role."
+    NOT_MAIN = "If it is unknown when you predict, drop it or make it auxiliary."
+    ONE_ROLE = "A column is either auxiliary or dropped."
+    SEPARATOR = "Correct the row, or name the separator."
+    SHEET = "Name the sheet to read another."
+    STRAY = 'Correct it, replace it with NaN, or train with the column as dtype "category".'
+    TARGET = "Check which column is the target."
+
+
+class _Message(Exception):
+    def __init__(self, cause: str, remedy: Remedy | None = None, value: str = "") -> None:
+        super().__init__(cause, remedy, value)
+        self.cause, self.remedy, self.value = cause, remedy, value
+
+    def __str__(self) -> str:
+        if self.remedy is None:
+            return str(self.cause)
+        return f"{self.cause} {self.remedy.value.format(self.value)}"
+
+
+class TableWarning(_Message, UserWarning):
+    """Something in a table that is probably not what its author meant."""
+
+
+class TableError(_Message, ValueError):
+    """A table that cannot be read as it is."""
+
+
+def warn(cause: str, remedy: Remedy | None = None, value: str = "") -> None:
+    warnings.warn(TableWarning(cause, remedy, value), stacklevel=2)
+
+
+def quoted(*values: object, limit: int = 8) -> str:
+    """A short list of values on one line, whatever they hold."""
+    texts = [str(value) for value in values[:limit]]
+    shown = ", ".join(repr(text if len(text) <= 40 else text[:37] + "...") for text in texts)
+    return shown + (f" and {len(values) - limit} more" if len(values) > limit else "")
+
+
+def first_cell(values: pd.Series) -> str:
+    """Where the first of these values stands, to start a message."""
+    value = values.iloc[0]
+    shown = f"{value:.12g}" if isinstance(value, float) else value
+    return f"Column {quoted(values.name)}, row {values.index[0]}: {quoted(shown)}"

@@ -1,0 +1,134 @@
+"""What a trained model knows about its table, and `table.json`, the file that holds it."""
+
+import dataclasses
+import json
+import keyword
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from keras_fame_runtime._reading.files import Layout, read_cells, warn_about_empty_rows
+from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._roles import Roles
+from keras_fame_runtime._schema import Column, select, to_matrix, warn_about_unseen
+
+FORMAT_VERSION = 2
+_FILE = "table.json"
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """The way from a table's cells to a model's matrix, and from its outputs to labels.
+
+    Attributes:
+        columns: The main columns, in the matrix's order.
+        classes: The labels as text, or `None` for regression.
+        notation: How the training table wrote its values.
+        layout: How the training file was laid out.
+        roles: The roles that training was given. Format 1 has none.
+        parameters: The estimator's parameters that training was given.
+        inputs: Each column's name in the SavedModel. By default they follow from the columns.
+    """
+
+    columns: Sequence[Column]
+    classes: Sequence[str] | None = None
+    notation: Notation = field(default_factory=Notation)
+    layout: Layout = field(default_factory=Layout)
+    roles: Roles | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "inputs", tuple(self.inputs or _input_names(self.columns)))
+
+    def read_file(self, path: Path, layout: Layout, notation: Notation) -> pd.DataFrame:
+        """The main columns of a file of new rows. What is given here overrides what is stored."""
+        names = [column.name for column in self.columns]
+        known = set(self.classes or ()).union(*(column.categories for column in self.columns))
+        cells, layout = read_cells(path, names, layout, known)
+        warn_about_empty_rows(cells)
+        return self.read(cells, notation, layout.sep)
+
+    def read(
+        self, cells: pd.DataFrame, given: Notation | None = None, sep: str | None = None
+    ) -> pd.DataFrame:
+        """Find and read the main columns, minding how the training table wrote its values."""
+        given, trained = given or Notation(), self.notation
+        notation = dataclasses.replace(
+            given,
+            dates=given.dates or trained.dates,
+            missing=(*trained.missing, *given.missing),
+            doubt_points=sep == ";" or trained.decimal == ",",
+        )
+        table = select(cells, self.columns, notation)
+        warn_about_unseen(table, self.columns)
+        return table
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """The model's input for columns that are already read."""
+        return to_matrix(table, self.columns)
+
+    def metadata(self) -> dict[str, Any]:
+        """What an export's manifest tells a client about the columns."""
+        columns = [
+            {**dataclasses.asdict(column), "input": name}
+            for column, name in zip(self.columns, self.inputs, strict=True)
+        ]
+        return {"columns": columns, "missing": list(self.notation.missing)}
+
+    def save(self, folder: Path) -> None:
+        saved = {
+            "format_version": FORMAT_VERSION,
+            **self.metadata(),
+            "classes": self.classes and list(self.classes),
+            "decimal": self.notation.decimal,
+            "dates": self.notation.dates,
+            "layout": dataclasses.asdict(self.layout),
+            "roles": self.roles and dataclasses.asdict(self.roles),
+            "parameters": dict(self.parameters),
+        }
+        (folder / _FILE).write_text(json.dumps(saved, indent=1) + "\n", "utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / _FILE
+        try:
+            saved = json.loads(path.read_text("utf-8"))
+            if saved["format_version"] > FORMAT_VERSION:
+                raise ValueError(f"{path} has a newer format. Upgrade keras-fame to read it.")
+            return cls(
+                [Column(c["name"], c["kind"], tuple(c["categories"])) for c in saved["columns"]],
+                saved["classes"],
+                Notation(saved.get("decimal"), saved.get("dates"), tuple(saved["missing"])),
+                Layout(**saved.get("layout", {})),
+                Roles(**saved["roles"]) if saved.get("roles") else None,
+                saved.get("parameters", {}),
+                [column["input"] for column in saved["columns"]],
+            )
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise ValueError(
+                f"{folder} has no {_FILE}. Pass the folder that `keras-fame train` wrote."
+            ) from error
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is damaged. Restore it, or train again.") from error
+
+
+def _input_names(columns: Sequence[Column]) -> list[str]:
+    """Each column's name in the letters, digits and underscores that a signature allows."""
+    names: list[str] = []
+    taken = {"self"}
+    for position, column in enumerate(columns, 1):
+        plain = unicodedata.normalize("NFKD", column.name).encode("ascii", "ignore").decode()
+        name = re.sub(r"\W+", "_", plain).strip("_") or str(position)
+        name = f"column_{name}" if name[0].isdigit() else name
+        while name.lower() in taken or keyword.iskeyword(name):
+            name = f"{name}_{position}"
+        taken.add(name.lower())
+        names.append(name)
+    return names

@@ -1,0 +1,108 @@
+"""`Predictor` and `predict`, on a folder that an earlier `train` wrote."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from _keras_fame_cli._messages import in_flags
+from keras_fame_runtime import Predictor, TableWarning
+from keras_fame_runtime.internal import Remedy, TableError
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures/train_v1"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*not seen in training")
+
+
+@pytest.fixture
+def rows():
+    return pd.read_csv(FIXTURES / "rows.csv")
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_a_frame_gets_the_commands_columns_under_its_own_index(task, rows):
+    predicted = Predictor(FIXTURES / task).predict(rows.iloc[::-1, ::-1])
+
+    recorded = pd.read_csv(FIXTURES / f"{task}.csv")[::-1]
+    pd.testing.assert_frame_equal(predicted, recorded, check_dtype=False, atol=1e-5)
+
+
+def test_an_arrow_table_matches_by_name_and_an_array_is_refused(rows):
+    predictor = Predictor(FIXTURES / "regression")
+
+    assert predictor.predict(pa.table(rows.iloc[:, ::-1])).equals(predictor.predict(rows))
+    with pytest.raises(TypeError, match="named columns, not ndarray"):
+        predictor.predict(rows.to_numpy())
+
+
+def test_many_rows_and_none_are_predicted_like_a_few(rows):
+    predictor = Predictor(FIXTURES / "regression")
+    expected = predictor.predict(rows)["prediction"].tolist()
+
+    many = predictor.predict(pd.concat([rows] * 500))["prediction"]
+    assert many.tolist() == pytest.approx(expected * 500, rel=1e-6)
+    assert predictor.predict(rows[:0]).shape == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("model.tflite", lambda data: data + b"\0", "not the file its manifest describes"),
+        ("model.tflite", None, r"model\.tflite is missing"),
+        ("model.tflite.json", None, r"model\.tflite\.json is missing"),
+        ("model.tflite.json", lambda data: b"[]", r"model\.tflite\.json is damaged"),
+        ("table.json", lambda data: data.replace(b'"site"', b'"town"'), "other columns"),
+    ],
+)
+def test_files_that_do_not_belong_together_are_refused(tmp_path, name, change, message):
+    path = shutil.copytree(FIXTURES / "regression", tmp_path / "model") / name
+    path.write_bytes(change(path.read_bytes())) if change else path.unlink()
+
+    with pytest.raises(ValueError, match=message):
+        Predictor(path.parent)
+
+
+def test_a_remedy_is_worded_for_python_or_as_flags_and_the_users_text_is_kept(rows):
+    with pytest.raises(ValueError, match=r"'\{--na\}' is not a number.* with NaN") as caught:
+        Predictor(FIXTURES / "regression").predict(rows.assign(**{"Flow (m³/h)": "{--na}"}))
+
+    assert "'{--na}' is not a number. Correct it, or see --na" in in_flags(caught.value)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+@pytest.mark.parametrize("remedy", Remedy)
+def test_only_the_command_words_a_remedy_as_flags(remedy):
+    assert "--" not in str(TableWarning("Cause.", remedy))
+    assert "--" in in_flags(TableError("Cause.", remedy))
+
+
+@pytest.mark.parametrize(
+    ("script", "output"),
+    [
+        ("print(Predictor(folder).predict(pandas.read_csv(rows)))", "prediction"),
+        ("main(['predict', folder, rows])", "prediction"),
+        ("main(['train', rows, '--target=sight', '--out', out])", "Did you mean 'site'"),
+        ("main(['train', rows, '--target=site', '--out', out])", "needs 10 rows with a target"),
+    ],
+)
+def test_predicting_and_checking_a_table_import_no_training_library(script, output, tmp_path):
+    lines = [
+        "import sys, pandas",
+        "from _keras_fame_cli import main",
+        "from keras_fame_runtime import Predictor",
+        "folder, rows, out = sys.argv[1:]",
+        script,
+        "assert not {'keras', 'tensorflow', 'sklearn', 'keras_fame'} & set(sys.modules)",
+    ]
+    paths = [FIXTURES / "regression", FIXTURES / "rows.csv", tmp_path / "out"]
+    command = [sys.executable, "-c", "\n".join(lines), *paths]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+
+    assert result.returncode == 0, result.stderr
+    assert output in result.stdout + result.stderr
