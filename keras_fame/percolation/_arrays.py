@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_fame._types import Nest, Tensor
-from keras_fame.percolation._batch import as_bundle, is_bundle
+from keras_fame.percolation._batch import as_bundle, is_bundle, per_row
 
 Rows = tuple[Nest, ...]
 """`(x, y)` or `(x, y, sample_weight)` as arrays, where `x` is a dict with the key "main"."""
@@ -73,18 +73,19 @@ def in_order(rows: Rows, batch_size: int) -> tf.data.Dataset:
 
 
 def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.data.Dataset:
-    """Return an epoch of full batches, at least half of each labelled.
+    """Return an epoch of full batches, at least half of each labelled if any row is.
 
     Labelled and unlabelled rows cycle separately, reshuffled for every pass unless `seed` is None.
     """
     has_label = labelled_rows(rows)
     labelled = batch_size
-    if not has_label.all():
+    if not has_label.any():
+        labelled = 0
+    elif not has_label.all():
         share = max(has_label.mean(), 0.5)
         labelled = max(min(math.ceil(batch_size * share), batch_size - 1), 1)
-    pools = [(np.flatnonzero(has_label), labelled)]
-    if labelled < batch_size:
-        pools.append((np.flatnonzero(~has_label), batch_size - labelled))
+    kinds = [(has_label, labelled), (~has_label, batch_size - labelled)]
+    pools = [(np.flatnonzero(kind), count) for kind, count in kinds if count]
     # Replicas split a batch into runs, and each should get both kinds of row.
     interleaved = np.argsort(np.concatenate([np.arange(n) / n for _, n in pools]), kind="stable")
 
@@ -146,6 +147,9 @@ def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) ->
         weight = tf.ones_like(classes)
         for label, value in weights.items():
             weight = tf.where(classes == float(label), float(value), weight)
+        if "has_label" in as_bundle(x):  # A teacher's answer must not be weighed by a placeholder.
+            has_label = tf.cast(x["has_label"], "bool")
+            weight = tf.where(per_row(has_label, weight), weight, 1.0)
         return x, y, weight
 
     return dataset.map(weigh)

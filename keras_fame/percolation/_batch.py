@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_fame._types import Nest, Tensor
 
-KEYS = ("main", "aux", "has_label")
+KEYS = ("main", "aux", "has_label", "teacher")
 
 
 def is_bundle(x: Nest) -> bool:
@@ -34,6 +34,8 @@ class Batch:
         y: The targets, with a harmless value in the rows that have no label.
         sample_weight: The user's weights, or `None`.
         has_label: One boolean for each row, or `None` if all have a label.
+        answers: Another model's answers, with NaN where it gave none, or `None`.
+        expects_labels: False if no row of this `fit` has a label.
     """
 
     main: Nest
@@ -41,16 +43,20 @@ class Batch:
     y: Tensor
     sample_weight: Tensor
     has_label: Tensor
+    answers: Tensor
+    expects_labels: bool
 
     @classmethod
-    def unpack(cls, data: Nest) -> "Batch":
+    def unpack(cls, data: Nest, expects_labels: bool = True) -> "Batch":
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         x, y = as_bundle(x), ops.convert_to_tensor(y)
-        has_label = x.get("has_label")
+        has_label, answers = x.get("has_label"), x.get("teacher")
         if has_label is not None:
             has_label = ops.reshape(ops.cast(has_label, "bool"), (-1,))
             y = tf.where(per_row(has_label, y), y, tf.ones_like(y))
-        return cls(x["main"], x.get("aux"), y, sample_weight, has_label)
+        if answers is not None:
+            answers = ops.cast(answers, "float32")
+        return cls(x["main"], x.get("aux"), y, sample_weight, has_label, answers, expects_labels)
 
     @property
     def rows(self) -> Tensor:
@@ -63,6 +69,19 @@ class Batch:
             return ops.ones((self.rows,), "float32")
         return ops.cast(self.has_label, "float32")
 
+    @property
+    def answered(self) -> Tensor:
+        """1.0 for each row with any answer and 0.0 for the others."""
+        axes = list(range(1, len(self.answers.shape)))
+        return tf.cast(tf.reduce_any(tf.math.is_finite(self.answers), axes), "float32")
+
+    def answer_weight(self) -> Tensor:
+        """Return the user's weights in the rows with an answer and 1 in the others, or `None`."""
+        if self.sample_weight is None:
+            return None
+        weight = ops.cast(self.sample_weight, "float32")
+        return tf.where(per_row(self.answered > 0, weight), weight, 1.0)
+
     def loss_weight(self) -> Tensor:
         """Return weights under which a mean over all rows is a mean over the labelled ones."""
         share = ops.divide_no_nan(self.labelled, ops.mean(self.labelled))
@@ -73,11 +92,15 @@ class Batch:
 
     def task_loss(self, model: keras.Model, prediction: Tensor) -> Tensor:
         """Return the compiled loss and the layers' own, as on a single replica."""
+        if not self.expects_labels:
+            return layer_losses(model)
         weight = self.sample_weight if self.has_label is None else self.loss_weight()
         return self._loss(model, prediction, weight)
 
     def row_losses(self, model: keras.Model, prediction: Tensor) -> Tensor:
         """Return each row's part of the compiled loss, on the scale of their mean."""
+        if not self.expects_labels:
+            return ops.zeros((self.rows,), "float32")
         # Keras hands out only the reduced loss, but a row's part is the slope along its weight.
         weight, scale = self.loss_weight(), ops.ones((self.rows,), "float32")
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -110,6 +133,11 @@ class Batch:
             keep = tf.where(self.has_label)[:, 0]
             values = tuple(v if v is None else _TakeRows()([v, keep]) for v in values)
         model.compute_metrics(self.main, *values)
+
+
+def layer_losses(model: keras.Model) -> Tensor:
+    """Return the sum of the regularizers' and layers' own losses."""
+    return sum((ops.sum(ops.cast(loss, "float32")) for loss in model.losses), tf.zeros(()))
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

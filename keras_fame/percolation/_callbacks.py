@@ -32,9 +32,10 @@ class PhaseDriver(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         if not self.model.percolated:
             left = self.parts.schedule.epochs_before(PERCOLATION + 1)
+            state = "still depends on auxiliary input" if self.parts.gate.built else "is unfinished"
             warnings.warn(
-                f"Training stopped in {self.model.phase}, so the model still depends on auxiliary "
-                f"input. Call `fit` again for at least {left} more epoch(s).",
+                f"Training stopped in {self.model.phase}, so the model {state}. Call `fit` again "
+                f"for at least {left} more epoch(s).",
                 stacklevel=2,
             )
 

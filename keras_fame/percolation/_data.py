@@ -12,10 +12,12 @@ import tensorflow as tf
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _arrays
+from keras_fame.percolation import _answers, _arrays
 from keras_fame.percolation._batch import KEYS, as_bundle, is_bundle
+from keras_fame.percolation._divergence import Divergence
 
 _INSPECTED_AT_ONCE = 8192
+_VALIDATED = ("main", "has_label")
 
 
 class TrainingData:
@@ -25,15 +27,18 @@ class TrainingData:
         options: The arguments for Keras's `fit`.
         steps: The batches in an epoch. For a dataset, `inspect` counts them.
         labelled_rows: The rows with a label, once `inspect` has run.
+        answered_rows: Likewise, the rows with an answer from a teacher.
+        bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
     """
 
     def __init__(self, x: Any, y: Any, seed: int, options: dict[str, Any]) -> None:
         self.options = options = dict(options)
-        self.steps, self.labelled_rows = options["steps_per_epoch"], 0
+        self.steps, self.labelled_rows, self.answered_rows = options["steps_per_epoch"], 0, 0
         batch_size, sample_weight = options.pop("batch_size"), options.pop("sample_weight")
         split, shuffle = options.pop("validation_split"), options.pop("shuffle")
         batch_size = check_count("batch_size", 32 if batch_size is None else batch_size)
         self._rows = None
+        self.bare_keys = _bare_keys(x)
         if isinstance(x, tf.data.Dataset | keras.utils.PyDataset):
             if y is not None or sample_weight is not None or split:
                 raise ValueError(
@@ -42,8 +47,6 @@ class TrainingData:
                 )
         elif _arrays.is_array_input(x):
             rows = _arrays.read(x, y, sample_weight)
-            if not _arrays.labelled_rows(rows).any():
-                raise ValueError(_NO_LABEL)
             if split and options["validation_data"] is None:
                 rows, options["validation_data"] = _arrays.split_off_validation(rows, split)
             self._rows, one_pass = rows, math.ceil(len(rows[1]) / batch_size)
@@ -63,6 +66,7 @@ class TrainingData:
         if isinstance(x, tf.data.Dataset):
             if not isinstance(x.element_spec, tuple):
                 raise ValueError(_NO_TARGETS)
+            _check_one_target(x.element_spec[1])
             if x.element_spec[1].shape.rank == 0:
                 raise ValueError("The dataset yields single rows. Call its `batch` method first.")
             if self.steps is None and x.cardinality() == tf.data.INFINITE_CARDINALITY:
@@ -73,17 +77,20 @@ class TrainingData:
         validation = options["validation_data"]
         if isinstance(validation, tuple | list) and _arrays.is_array_input(validation[0]):
             size = options.pop("validation_batch_size") or batch_size
-            validation = _arrays.in_order(_arrays.read(*validation), size)
+            inputs = {k: v for k, v in as_bundle(validation[0]).items() if k in _VALIDATED}
+            validation = _arrays.in_order(_arrays.read(inputs, *validation[1:]), size)
         if isinstance(validation, tf.data.Dataset):
             options["validation_data"] = _arrays.with_numeric_flags(validation)
         options.update(x=x, shuffle=shuffle and not isinstance(x, tf.data.Dataset))
 
     def specs(self) -> dict[str, Nest]:
-        """Return the main and any auxiliary input as symbolic tensors."""
+        """Return the main input, and any auxiliary input and answers, as symbolic tensors."""
         source = self.options["x"]
         first = next(iter(self._batches()), None)
         if not isinstance(first, tuple):
             raise ValueError("The dataset is empty." if first is None else _NO_TARGETS)
+        _check_one_target(first[1])
+        self.bare_keys = self.bare_keys or _bare_keys(first[0])
         declared = source.element_spec[0] if isinstance(source, tf.data.Dataset) else first[0]
 
         def symbolic(spec: Any, value: Any) -> keras.KerasTensor:
@@ -96,33 +103,39 @@ class TrainingData:
         declared, values = as_bundle(declared), as_bundle(first[0])
         return {
             key: keras.tree.map_structure(symbolic, declared[key], values[key])
-            for key in ("main", "aux")
+            for key in ("main", "aux", "teacher")
             if key in declared
         }
 
-    def inspect(self) -> AuxGate | None:
+    def inspect(self, divergence: Divergence) -> AuxGate | None:
         """Check and count the data. Return a gate adapted to any auxiliary input."""
         gate = AuxGate(seed=0)
-        gate.adapt(aux for aux in self._checked_aux() if aux is not None)
+        gate.adapt(aux for aux in self._checked_aux(divergence) if aux is not None)
         return gate if gate.built else None
 
-    def _checked_aux(self) -> Iterator[Nest]:
+    def _checked_aux(self, divergence: Divergence) -> Iterator[Nest]:
         steps = 0
         for batch in self._batches():
             steps += 1
-            x, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
-            x, y = _arrays.read(x, y)
+            x, y, weight = keras.utils.unpack_x_y_sample_weight(_arrays.read(*batch))
             has_label = _arrays.labelled_rows((x, y))
             _check_values(x, y[has_label])
             self.labelled_rows += int(has_label.sum())
+            if "teacher" in x:
+                self.answered_rows += _answers.answered_rows(x["teacher"], divergence, weight).sum()
             yield x.get("aux")
-        if not self.labelled_rows:
+        if not self.labelled_rows and not self.answered_rows:
             raise ValueError(_NO_LABEL)
         self.steps = self.steps or steps
 
     @property
     def is_in_memory(self) -> bool:
         return self._rows is not None
+
+    @property
+    def may_have_labels(self) -> bool:
+        """A dataset may have labels beyond the batches that were inspected."""
+        return self._rows is None or bool(_arrays.labelled_rows(self._rows).any())
 
     def _batches(self) -> Iterable[Any]:
         if (rows := self._rows) is None:
@@ -136,15 +149,24 @@ class TrainingData:
         return (_arrays.take(rows, slice(i, i + _INSPECTED_AT_ONCE)) for i in starts)
 
 
-_NO_LABEL = 'No row has a label. Mark at least one as True in "has_label".'
+_NO_LABEL = (
+    'No row has a label. Mark at least one as True in "has_label", or pass answers as "teacher".'
+)
 _NO_TARGETS = 'A dataset must yield tuples: ({"main": ..., "aux": ...}, targets).'
 
 
-def missing_aux_error(specs: dict[str, Nest]) -> ValueError:
-    return ValueError(
-        'Until percolation has ended, `fit` needs x={"main": ..., "aux": ...}, with no other key '
-        f'but "has_label". Received: {_describe(specs["main"], bundled=True)}'
-    )
+def check_keys(keys: list[Any], main: Nest, must_be_wrapped: bool) -> None:
+    """Refuse the keys of a dict that would be taken for the main input, if one may be mistyped.
+
+    `main` is what the main network is known to take.
+    """
+    if not keys or (isinstance(main, dict) and set(keys) == set(main)):
+        return
+    if must_be_wrapped or set(keys) & set(KEYS):
+        raise ValueError(
+            f'`x` takes the key "main", and optionally any of {KEYS[1:]}. If the main input is '
+            f'itself a dict, pass {{"main": that_dict}}. Received: a dict with the keys {keys}'
+        )
 
 
 def check_same_aux(known: Nest, given: Nest) -> None:
@@ -158,10 +180,20 @@ def check_same_aux(known: Nest, given: Nest) -> None:
         )
 
 
-def _describe(x: Any, bundled: bool = False) -> str:
-    if isinstance(x, dict) and not is_bundle(x) and (not bundled or set(x) & set(KEYS)):
-        return f"a dict with the keys {sorted(x)}"
-    return 'no "aux"' if bundled else type(x).__name__
+def _bare_keys(x: Any) -> list[Any]:
+    return list(x) if isinstance(x, dict) and not is_bundle(x) else []
+
+
+def _describe(x: Any) -> str:
+    return f"a dict with the keys {sorted(x)}" if _bare_keys(x) else type(x).__name__
+
+
+def _check_one_target(y: Nest) -> None:
+    if keras.tree.is_nested(y):
+        raise ValueError(
+            "The model has one output, so a dataset must yield one array of targets. Take it out "
+            f"with the dataset's `map`. Received: a {type(y).__name__} of targets"
+        )
 
 
 def _check_values(x: dict[str, Nest], labels: np.ndarray) -> None:

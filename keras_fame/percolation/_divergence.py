@@ -40,13 +40,32 @@ class Divergence:
         elif loss in _DISTANCE_FUNCTIONS:
             self.distance = loss
 
-    def __call__(self, teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Tensor:
+    def __call__(
+        self, teacher: Tensor, student: Tensor, temperature: float = 1.0, weight: Tensor = None
+    ) -> Tensor:
         """Return one value for each row. A temperature below 1 sharpens the teacher's classes."""
         teacher, student = ops.cast(teacher, "float32"), ops.cast(student, "float32")
-        if not self.is_entropy:
-            return _row_means(self.distance(teacher, student))
-        log_p, log_q = self._log(teacher, temperature), self._log(student)
-        return _row_means(ops.sum(ops.exp(log_p) * (log_p - log_q), axis=-1))
+        if self.is_entropy:
+            log_p, log_q = self._log(teacher, temperature), self._log(student)
+            values = ops.sum(ops.exp(log_p) * (log_p - log_q), axis=-1)
+        else:
+            values = self.distance(teacher, student)
+        if weight is not None:
+            rank = max(len(values.shape), len(weight.shape))
+            values = _with_rank(values, rank) * _with_rank(weight, rank)
+        return _row_means(values)
+
+    def as_prediction(self, answers: Tensor, otherwise: Tensor) -> Tensor:
+        """Return a teacher's answers as the model would output them, and `otherwise` for NaN."""
+        answers = _with_rank(answers, len(otherwise.shape))
+        given = ops.isfinite(answers)
+        if self.is_entropy:
+            answers = ops.clip(answers, 0, 1)
+        if self.from_logits:
+            epsilon = keras.config.epsilon()
+            rest = ops.log(1 - answers + epsilon) if self.is_binary else 0
+            answers = ops.log(answers + epsilon) - rest
+        return ops.where(given, answers, ops.stop_gradient(ops.cast(otherwise, "float32")))
 
     def spread(self, prediction: Tensor) -> Tensor:
         """Return the divergence from the batch's mean: what using the input is worth in loss."""
@@ -68,6 +87,11 @@ class Divergence:
             prediction = ops.moveaxis(prediction, self.axis, -1)
         logits = prediction if self.from_logits else ops.log(prediction + keras.config.epsilon())
         return ops.log_softmax(logits / temperature)
+
+
+def _with_rank(values: Tensor, rank: int) -> Tensor:
+    missing = rank - len(values.shape)
+    return values[(..., *[None] * missing)] if missing else values
 
 
 def _row_means(values: Tensor) -> Tensor:

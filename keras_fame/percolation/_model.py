@@ -10,14 +10,17 @@ import numpy as np
 
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _callbacks, _data, _step
+from keras_fame.percolation import _answers, _callbacks, _data, _step
 from keras_fame.percolation._batch import Batch, as_bundle
-from keras_fame.percolation._network import Branch, Network, Teacher
-from keras_fame.percolation._phases import Parts
+from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation._network import Branch, Network
+from keras_fame.percolation._phases import Parts, Stage
 from keras_fame.percolation._schedule import FINE_TUNING, PHASES, Schedule, divide_epochs
 from keras_fame.percolation._settings import Settings
+from keras_fame.percolation._teacher import Teacher
 
 _NETWORKS = ("main_network", "head", "aux_network", "percolative_network")
+_INPUTS = ("main", "aux")
 _INITIAL_PROBABILITY = 0.35
 
 
@@ -30,6 +33,9 @@ class PercolativeModel(keras.Model):
     `z`, percolation of what they taught into the main path, and fine-tuning on `x`. `evaluate`,
     `predict` and validation never use `z`, and `keras_fame.collapse` removes the branch. The
     networks are trained in place. It needs the TensorFlow backend.
+
+    Without `z` there is no branch: the model pre-trains, and then fine-tunes against its frozen
+    earlier self. With or without `z`, it can learn another model's answers.
 
     Args:
         main_network: A model or layer from the main input to one tensor of features.
@@ -44,8 +50,8 @@ class PercolativeModel(keras.Model):
         gate_cost: A column is kept if it explains more than about `gate_cost / labelled rows` of
             the target, counting at most 1,000 rows. Lower it to keep more columns.
         correlation_weight: The weight of `CorrelationPenalty` during selection.
-        distillation_weight: How strongly the predictions follow those made with all auxiliary
-            input. 0 leaves only the paper's feature loss.
+        distillation_weight: How strongly the predictions follow a teacher's: the answers passed
+            in, or the model's own with all auxiliary input. 0 leaves only the paper's feature loss.
         adversarial_step: Each row's main input is moved uphill on the loss by this share of the
             distance to its nearest neighbour in the batch, and twice as far before percolation.
             0 saves a pass.
@@ -165,14 +171,17 @@ class PercolativeModel(keras.Model):
     ) -> keras.callbacks.History:
         """Run the phases. The arguments are those of `keras.Model.fit`.
 
-        `x` is `{"main": ..., "aux": ...}`, with `"has_label"` if some rows have none, or a dataset
-        that yields such dicts with targets. From arrays, at least half of each batch is labelled,
-        and `validation_split` takes the last labelled rows. A dataset is read once beforehand, to
-        standardize the auxiliary input.
+        `x` is `{"main": ..., "aux": ..., "has_label": ..., "teacher": ...}`, of which only the
+        first key is needed, or a dataset that yields such dicts with targets. `"teacher"` holds
+        another model's answers, shaped like this one's output, with NaN where there is none. Under
+        a cross-entropy loss they are probabilities, whatever `from_logits` is.
+
+        From arrays, at least half of each batch is labelled, and `validation_split` takes the last
+        labelled rows. A dataset is read once beforehand, to check it and to standardize `"aux"`.
 
         Another `fit` continues an unfinished schedule and then fine-tunes. Given `"aux"`, the model
         stays near its first teacher, so leave that out once the targets have changed. Callbacks
-        that monitor a metric act only once percolation has ended.
+        that monitor a metric act only once fine-tuning begins.
         """
         options = {
             "batch_size": batch_size,
@@ -198,44 +207,76 @@ class PercolativeModel(keras.Model):
 
     def _prepare(self, data: _data.TrainingData, epochs: int) -> None:
         """Check the data, and only then build the model and, in a first `fit`, plan its phases."""
-        schedule, shares, specs = self._schedule, self._settings.shares(), data.specs()
-        if "aux" not in specs and not self.percolated and any(shares[:FINE_TUNING]):
-            raise _data.missing_aux_error(specs)
+        schedule, specs = self._schedule, data.specs()
+        self._check_entries(specs, data)
+        shares = self._settings.shares(has_aux="aux" in specs)
         lengths = None if schedule.is_planned() else divide_epochs(epochs, shares)
-        measured = data.inspect() if lengths is not None or data.is_in_memory else None
+        measured = None
+        if lengths is not None or data.is_in_memory or "teacher" in specs:
+            measured = data.inspect(Divergence(self.loss))
+            if not data.labelled_rows and not self._settings.distillation_weight:
+                raise ValueError(
+                    "No row has a label, and `distillation_weight=0` ignores the teacher's "
+                    "answers. Raise it, or label some rows."
+                )
         with self.distribute_strategy.scope():
+            if "teacher" in specs:
+                self._build_from({"main": specs["main"]})
+                _answers.check_shape(specs["teacher"], self._state.output.shape)
             self._build_from(specs)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
+        self._state.has_labels = data.may_have_labels
         if lengths is None:
             return
         if measured is not None:
             self._gate.mean.assign(measured.mean)
             self._gate.inverse_stddev.assign(measured.inverse_stddev)
         schedule.lengths.assign(lengths)
-        schedule.labelled_rows.assign(data.labelled_rows)
+        schedule.labelled_rows.assign(data.labelled_rows or data.answered_rows)
         schedule.steps_per_epoch.assign(data.steps)
 
+    def _check_entries(self, specs: dict[str, Nest], data: _data.TrainingData) -> None:
+        """Refuse a mistyped key, and "aux" that comes or goes in the middle of the schedule."""
+        teaches = not self.percolated and any(self._settings.phase_fractions[:FINE_TUNING])
+        main = self._state.specs.get("main", self._network.own_input())
+        _data.check_keys(data.bare_keys, main, must_be_wrapped=teaches)
+        if teaches and self._gate.built and "aux" not in specs:
+            raise ValueError(
+                'The model was started with "aux", so until percolation has ended `fit` needs '
+                'x={"main": ..., "aux": ...}. Received: no "aux"'
+            )
+        started = self._schedule.is_planned() and self._settings.pretrains
+        if started and "aux" in specs and not self._gate.built:
+            raise ValueError(
+                'The model was started without "aux", so it has no branch that could learn from '
+                "it. Leave it out, or create a new model."
+            )
+
     def make_train_function(self, force: bool = False) -> None:
-        """Install the current phase's step. Each is traced once, with its weights fixed then."""
-        state = self._state
+        """Install the current stage's step. Each is traced once, with its weights fixed then."""
+        state, schedule = self._state, self._schedule
         if force or self.train_function is None:
             state.train_functions = {}
-        state.phase, state.evaluating = self._schedule.phase(), False
-        if not self._schedule.is_planned():
+        if not schedule.is_planned():
             raise ValueError("The phases have no schedule yet. Call `fit` first.")
-        if state.phase not in state.train_functions:
+        # No "aux" can be left out to dismiss this teacher, so it stays for the planned epochs only.
+        follows_itself = self._teacher.built and not self._gate.built and not schedule.is_finished()
+        state.stage = Stage(schedule.phase(), state.has_labels, follows_itself)
+        state.evaluating = False
+        if state.stage not in state.train_functions:
             super().make_train_function(force=True)
-            state.train_functions[state.phase] = self.train_function
-        self.train_function: Any = state.train_functions[state.phase]
+            state.train_functions[state.stage] = self.train_function
+        self.train_function: Any = state.train_functions[state.stage]
 
     def make_test_function(self, force: bool = False) -> None:
         self._state.evaluating = True
         super().make_test_function(force)
 
     def train_step(self, data: Nest) -> dict[str, Tensor]:
-        batch = Batch.unpack(data)
-        prediction, loss, logs = _step.take_step(self._parts(), self._state.phase, batch)
+        stage = self._state.stage
+        batch = Batch.unpack(data, stage.has_labels)
+        prediction, loss, logs = _step.take_step(self._parts(), stage, batch)
         self._logs.update_state(logs, batch)
         self._update_metrics(batch, prediction, loss, batch.rows)
         return super().get_metrics_result()
@@ -260,6 +301,11 @@ class PercolativeModel(keras.Model):
         """Return the main path as a Functional model that shares this model's layers."""
         if not self.built:
             raise ValueError("The model is not built. Train it with `fit` first.")
+        if not self.percolated and not self._gate.built:
+            raise ValueError(
+                "Pre-training has not ended, so the model is unfinished. Let `fit` finish its "
+                "schedule first."
+            )
         if not self.percolated:
             raise ValueError(
                 f"Percolation has not ended (the phase is {self.phase}), so the model still "
@@ -268,7 +314,7 @@ class PercolativeModel(keras.Model):
         return self._network.main_path(self._state.specs["main"], self.name)
 
     def build(self, input_shape: Nest) -> None:
-        shapes = {key: shape for key, shape in as_bundle(input_shape).items() if key != "has_label"}
+        shapes = {key: shape for key, shape in as_bundle(input_shape).items() if key in _INPUTS}
         self._build_from(
             keras.tree.map_shape_structure(lambda s: keras.KerasTensor((None, *s[1:])), shapes)
         )
@@ -277,7 +323,10 @@ class PercolativeModel(keras.Model):
         known, network = self._state.specs, self._network
         if "main" not in known:
             known["main"] = network.declared_input(specs["main"])
-            self._state.features = network.build_main_path(known["main"], _offset(self.seed, 300))
+            built = network.build_main_path(known["main"], _offset(self.seed, 300))
+            self._state.features, self._state.output = built
+            if self._settings.pretrains:
+                self._teacher.make_room(network)
             self.built = True
         if "aux" not in specs:
             return
@@ -336,8 +385,10 @@ class _State:
     default_percolative: bool
     specs: dict[str, Nest] = dataclasses.field(default_factory=dict)
     features: Tensor = None
-    train_functions: dict[int, Any] = dataclasses.field(default_factory=dict)
-    phase: int = 0
+    output: Tensor = None
+    train_functions: dict[Stage, Any] = dataclasses.field(default_factory=dict)
+    stage: Stage = dataclasses.field(default_factory=Stage)
+    has_labels: bool = True
     evaluating: bool = False
 
 

@@ -70,14 +70,17 @@ class Network(keras.Model):
         self.percolative: Any = percolative  # The default needs the main features' width.
         self.autocast = False  # The user's layers choose their own precision.
 
+    def own_input(self) -> Nest:
+        """Return the inputs that the main network declares, or `None`."""
+        if not (isinstance(self.main, keras.Model) and getattr(self.main, "inputs", None)):
+            return None
+        x = self.main.inputs[0] if isinstance(self.main, keras.Sequential) else self.main.input
+        return x[0] if isinstance(x, list) and len(x) == 1 else x
+
     def declared_input(self, x: Nest) -> Nest:
         """Return the main network's own inputs if it has any, else `x` under readable names."""
-        declared = (
-            getattr(self.main, "inputs", None) if isinstance(self.main, keras.Model) else None
-        )
-        if declared:
-            x = declared[0] if isinstance(self.main, keras.Sequential) else self.main.input
-            x = x[0] if isinstance(x, list) and len(x) == 1 else x
+        declared = self.own_input() is not None
+        x = self.own_input() if declared else x
         specs, stem = [], self._unused_name("main")
         for path, spec in keras.tree.flatten_with_path(x):
             keys = path if isinstance(x, dict) else (stem, *path)
@@ -98,8 +101,8 @@ class Network(keras.Model):
         )
         return keras.Model(x, self.head(self.percolative(self.main(x))), name=name)
 
-    def build_main_path(self, x: Nest, seed: int | None) -> Tensor:
-        """Build all but the branch on symbolic input, and return the main features."""
+    def build_main_path(self, x: Nest, seed: int | None) -> tuple[Tensor, Tensor]:
+        """Build all but the branch on symbolic input. Return the main features and the output."""
         features = _single(self.main(x), "main_network")
         if self.percolative is None:
             width = features.shape[-1]
@@ -112,10 +115,11 @@ class Network(keras.Model):
                 seed=seed,
                 name=self._unused_name("percolative"),
             )
-        _single(self.head(_single(self.percolative(features), "percolative_network")), "head")
+        fused = _single(self.percolative(features), "percolative_network")
+        output = _single(self.head(fused), "head")
         self.main_path(x, self.name)  # Names that clash fail here, and not after training.
         self.built = True
-        return features
+        return features, output
 
     def call(
         self,
@@ -157,27 +161,6 @@ class Network(keras.Model):
         names = [name for name in ("main", "branch", "percolative", "head") if name not in frozen]
         weights = {id(w): w for name in names for w in getattr(self, name).trainable_weights}
         return list(weights.values())
-
-
-class Teacher(keras.layers.Layer):
-    """A frozen copy of a network's weights. Copying no layers, it serves any kind of layer."""
-
-    def make_room(self, network: Network) -> None:
-        self.copies = [
-            self.add_weight(w.shape, "zeros", w.dtype, trainable=False, autocast=False)
-            for w in network.weights
-        ]
-        self.built = True
-
-    def learn(self, network: Network) -> None:
-        for copy, weight in zip(self.copies, network.weights, strict=True):
-            copy.assign(weight)
-
-    def standing_in(self, network: Network) -> AbstractContextManager[Any]:
-        """Return a scope in which `network` computes with the copied weights."""
-        return keras.StatelessScope(
-            list(zip(network.weights, self.copies, strict=True)), collect_losses=True
-        )
 
 
 def _initializer(seed: int | None, offset: int, scale: float = 1.0) -> keras.Initializer:

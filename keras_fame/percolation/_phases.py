@@ -5,6 +5,7 @@ adversarial pass and the training pass see the same.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -14,10 +15,11 @@ from keras_fame import _noise
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
 from keras_fame.percolation import _schedule, _selection
-from keras_fame.percolation._batch import Batch
+from keras_fame.percolation._batch import Batch, layer_losses
 from keras_fame.percolation._divergence import Divergence
-from keras_fame.percolation._network import Network, Teacher
+from keras_fame.percolation._network import Network
 from keras_fame.percolation._settings import Settings
+from keras_fame.percolation._teacher import Teacher
 from keras_fame.regularizers import CorrelationPenalty, GatePenalty
 
 _JUDGED_WITHOUT_MAIN = 0.9
@@ -45,6 +47,27 @@ class Parts:
     settings: Settings
 
 
+class Stage(NamedTuple):
+    """What a traced step is specific to.
+
+    Attributes:
+        phase: The phase's index.
+        has_labels: Whether any row may have a label.
+        follows_itself: Whether a model without an auxiliary branch learns from its frozen copy.
+    """
+
+    phase: int = _schedule.PRETRAINING
+    has_labels: bool = True
+    follows_itself: bool = False
+
+
+class Lesson(NamedTuple):
+    """What the frozen copy says of a batch."""
+
+    features: Tensor
+    prediction: Tensor
+
+
 class Phase:
     """One training step's view of the model.
 
@@ -58,8 +81,9 @@ class Phase:
     drop_probability: Tensor = 0.0
     step_factor = 1.0
 
-    def __init__(self, parts: Parts, batch: Batch) -> None:
+    def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
         self.parts, self.batch, self.settings = parts, batch, parts.settings
+        self.has_answers = batch.answers is not None and self.settings.distillation_weight > 0
         self.divergence = Divergence(getattr(parts.model, "loss", None))
         self.feature_distance = CorrelationPenalty(self.settings.normalize_losses).call
 
@@ -74,6 +98,22 @@ class Phase:
     def move_gates(self) -> None:
         pass
 
+    def _distillation(self, prediction: Tensor, lesson: Lesson | None = None) -> Tensor:
+        """Return each row's part of the distillation loss, on the scale of their mean.
+
+        A row follows the answer that came with it, or else the frozen copy's lesson, if any.
+        """
+        batch, taught = self.batch, 1.0
+        target, weight = prediction if lesson is None else lesson.prediction, None
+        if self.has_answers:
+            target = self.divergence.as_prediction(batch.answers, otherwise=target)
+            weight, taught = batch.answer_weight(), batch.answered if lesson is None else 1.0
+        share = _as_mean(taught * (1 - batch.labelled))
+        if batch.expects_labels:
+            share += _TEACHER_ON_LABELLED * _as_mean(taught * batch.labelled)
+        divergence = self.divergence(target, prediction, weight=weight)
+        return self.settings.distillation_weight * share * divergence
+
     def _unit(self, prediction: Tensor) -> Tensor:
         """Return what turns a normalized distance between features into the loss's units."""
         return self.divergence.spread(prediction) if self.settings.normalize_losses else 1.0
@@ -87,6 +127,8 @@ class Phase:
         return self._keep((self.batch.rows, len(self.parts.gate.names)), self.drop_probability)
 
     def _gated(self, gates: Tensor = None) -> Nest:
+        if self.batch.aux is None:
+            return None
         return self.parts.gate(self.batch.aux, gates=gates, training=False)
 
 
@@ -99,15 +141,16 @@ class Pretraining(Phase):
 
     step_factor = 2.0  # The auxiliary input stays put, so the label holds over a longer step.
 
-    def __init__(self, parts: Parts, batch: Batch) -> None:
-        super().__init__(parts, batch)
-        self.gates = parts.gate.sample(batch.rows)
-        self.aux = self._gated(self.gates)
-        self.shown = self._keep((batch.rows,), self.settings.main_dropout)
-        self.guess = None
+    def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
+        super().__init__(parts, batch, stage)
+        self.aux = self.shown = self.guess = None
+        if batch.aux is not None:
+            self.gates = parts.gate.sample(batch.rows)
+            self.aux = self._gated(self.gates)
+            self.shown = self._keep((batch.rows,), self.settings.main_dropout)
         has_spare_rows = batch.has_label is not None
         if has_spare_rows and self.divergence.is_entropy and self.settings.distillation_weight:
-            aux = self._gated(parts.gate.probabilities[None])
+            aux = None if batch.aux is None else self._gated(parts.gate.probabilities[None])
             with parts.network.without_effects():
                 self.guess = parts.network(batch.main, aux=aux, training=False)[1]
 
@@ -120,18 +163,21 @@ class Pretraining(Phase):
             x, aux=self.aux, shown=self.shown, frozen=self.frozen, training=True
         )
         terms = {"task_loss": self.batch.task_loss(self.parts.model, prediction)}
+        distillation = ops.mean(self._distillation(prediction)) if self.has_answers else 0.0
         if self.guess is not None:
             weight = _SELF_TEACHING * self.settings.distillation_weight * self._trust()
+            spare = (1 - self.batch.labelled) * (1 - self.batch.answered if self.has_answers else 1)
             divergence = self.divergence(self.guess, prediction, _GUESS_TEMPERATURE)
-            terms["distillation_loss"] = weight * _mean_over(divergence, 1 - self.batch.labelled)
+            distillation += weight * ops.mean(_as_mean(spare) * divergence)
+        terms["distillation_loss"] = distillation
         return prediction, sum(terms.values()), terms
 
 
 class Selection(Pretraining):
     """With the main network fixed, weights and gates descend `L_sel = task + l_corr`."""
 
-    def __init__(self, parts: Parts, batch: Batch) -> None:
-        super().__init__(parts, batch)
+    def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
+        super().__init__(parts, batch, stage)
         trains_head = self.settings.selection_trains_head
         self.frozen = ("main",) if trains_head else ("main", "percolative", "head")
         self.drop_probability = parts.schedule.progress(_schedule.SELECTION)
@@ -172,7 +218,8 @@ class Selection(Pretraining):
             with self.parts.network.without_effects():
                 features = features if shown is None else self._features(gates, shown)
                 prediction = self.parts.network.head(features, training=False)
-                return self.batch.row_losses(self.parts.model, prediction) + correlation
+                loss = self.batch.row_losses(self.parts.model, prediction) + correlation
+            return loss + self._distillation(prediction) if self.has_answers else loss
 
         def objective(draws: list[Tensor]) -> list[Tensor]:
             losses = ops.stack([selection_loss(gates) for gates in draws])
@@ -183,8 +230,9 @@ class Selection(Pretraining):
             return ops.unstack(losses + price(ops.stack(draws)) / labels)
 
         gradient = rule.gradient(objective, theta, lambda: gate.sample(self.batch.rows))
-        # Without a label in the batch, only the reasons to close a gate would be heard.
-        gradient = gradient * ops.max(self.batch.labelled)
+        # Without a label or answer in the batch, only the reasons to close a gate would be heard.
+        known = self.batch.labelled + (self.batch.answered if self.has_answers else 0)
+        gradient = gradient * ops.minimum(ops.max(known), 1)
         gradient = tf.distribute.get_replica_context().all_reduce("MEAN", gradient)
         # Over the whole phase, θ's log-odds gather about as much evidence as the labels hold.
         rate = rule.rate * labels / schedule.steps(_schedule.SELECTION)
@@ -194,22 +242,15 @@ class Selection(Pretraining):
 class _Transfer(Phase):
     """A phase that learns from the frozen copy's `f(x, g*z)` and its prediction."""
 
-    def _ask_teacher(self) -> None:
+    def _ask_teacher(self) -> Lesson:
         network, aux = self.parts.network, self._gated()
         with self.parts.teacher.standing_in(network):
             features, prediction = network(self.batch.main, aux=aux, training=False)
-        self.lesson = ops.cast(features, "float32"), prediction
+        return Lesson(ops.cast(features, "float32"), prediction)
 
-    def _transfer_losses(self, features: Tensor, prediction: Tensor) -> tuple[Tensor, Tensor]:
-        taught_features, taught_prediction = self.lesson
-        distance = self.feature_distance(taught_features, ops.cast(features, "float32"))
-        divergence, labelled = self.divergence(taught_prediction, prediction), self.batch.labelled
-        distillation = _mean_over(divergence, 1 - labelled)
-        distillation += _TEACHER_ON_LABELLED * _mean_over(divergence, labelled)
-        return (
-            self._unit(taught_prediction) * ops.mean(distance),
-            self.settings.distillation_weight * distillation,
-        )
+    def _feature_losses(self, features: Tensor, lesson: Lesson) -> Tensor:
+        distance = self.feature_distance(lesson.features, ops.cast(features, "float32"))
+        return self._unit(lesson.prediction) * distance
 
 
 class Percolation(_Transfer):
@@ -217,26 +258,26 @@ class Percolation(_Transfer):
 
     frozen = ("head",)
 
-    def __init__(self, parts: Parts, batch: Batch) -> None:
-        super().__init__(parts, batch)
+    def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
+        super().__init__(parts, batch, stage)
         progress = parts.schedule.progress(_schedule.PERCOLATION)
         self.drop_probability = ops.minimum(progress / _RAMP, 1)
         selected = ops.cast(parts.gate.probabilities > 0.5, "float32")
         self.aux = self._gated(selected * self._keep_gates())
-        self._ask_teacher()
+        self.lesson = self._ask_teacher()
 
     def losses(self, x: Nest) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         features, prediction = self.parts.network(
             x, aux=self.aux, frozen=self.frozen, training=True
         )
-        feature, distillation = self._transfer_losses(features, prediction)
-        regularization = sum(ops.sum(ops.cast(v, "float32")) for v in self.parts.model.losses)
+        feature = ops.mean(self._feature_losses(features, self.lesson))
+        distillation = ops.mean(self._distillation(prediction, self.lesson))
         terms = {
             "task_loss": self.batch.task_loss(self.parts.model, prediction),  # Only for the logs.
             "feature_loss": feature,
             "distillation_loss": distillation,
         }
-        return prediction, feature + distillation + regularization, terms
+        return prediction, feature + distillation + layer_losses(self.parts.model), terms
 
 
 class FineTuning(_Transfer):
@@ -245,27 +286,28 @@ class FineTuning(_Transfer):
     frozen = ("branch",)
     drop_probability = 1.0
 
-    def __init__(self, parts: Parts, batch: Batch) -> None:
-        super().__init__(parts, batch)
-        was_taught = any(self.settings.shares()[: _schedule.PERCOLATION])
-        self.has_teacher = (
-            was_taught and batch.aux is not None and self.settings.distillation_weight
-        )
-        if self.has_teacher:
-            self._ask_teacher()
+    def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
+        super().__init__(parts, batch, stage)
+        asks = self.settings.pretrains and (batch.aux is not None or stage.follows_itself)
+        self.lesson = self._ask_teacher() if asks and self.settings.distillation_weight else None
 
     def losses(self, x: Nest) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         features, prediction = self.parts.network(x, training=True)
         terms = {"task_loss": self.batch.task_loss(self.parts.model, prediction)}
-        if self.has_teacher:
-            feature, terms["distillation_loss"] = self._transfer_losses(features, prediction)
+        if self.has_answers or self.lesson is not None:
+            terms["distillation_loss"] = ops.mean(self._distillation(prediction, self.lesson))
+        if self.lesson is not None:
+            distance = self._feature_losses(features, self.lesson)
+            if self.has_answers:
+                distance *= 1 - self.batch.answered
             weight = _FEATURES_IN_FINE_TUNING * self.settings.distillation_weight
-            terms["feature_loss"] = weight * feature
+            terms["feature_loss"] = weight * ops.mean(distance)
         return prediction, sum(terms.values()), terms
 
 
-def _mean_over(values: Tensor, rows: Tensor) -> Tensor:
-    return ops.divide_no_nan(ops.sum(values * rows), ops.sum(rows))
+def _as_mean(rows: Tensor) -> Tensor:
+    """Return weights under which a mean over all rows is a mean over those marked with 1."""
+    return ops.divide_no_nan(rows, ops.mean(rows))
 
 
 PHASE_TYPES = (Pretraining, Selection, Percolation, FineTuning)

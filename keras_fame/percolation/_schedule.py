@@ -38,7 +38,7 @@ class Schedule(keras.layers.Layer):
         epoch: Finished epochs, over all calls of `fit`.
         step: Finished steps of this epoch.
         steps_per_epoch: The length of an epoch.
-        labelled_rows: How many rows of the first `fit` had a label.
+        labelled_rows: How many rows of the first `fit` had a label or, if none had, an answer.
     """
 
     def __init__(self, **kwargs: Any) -> None:
@@ -56,6 +56,9 @@ class Schedule(keras.layers.Layer):
 
     def is_planned(self) -> bool:
         return bool(self.lengths.numpy().any())
+
+    def is_finished(self) -> bool:
+        return self.epochs_before(len(PHASES)) <= 0
 
     def phase(self) -> int:
         if not self.is_planned():

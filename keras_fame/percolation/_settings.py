@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from keras_fame._validation import check_choice, check_number
-from keras_fame.percolation._schedule import PHASES
+from keras_fame.percolation._schedule import PERCOLATION, PHASES
 from keras_fame.percolation._selection import RULES
 
 
@@ -51,9 +51,16 @@ class Settings:
                 f"keep every column. {received}"
             )
 
-    def shares(self) -> tuple[float, ...]:
-        """Return the phase fractions. With nothing to select, pre-training gets that time too."""
-        pretraining, selection, *rest = self.phase_fractions
+    def shares(self, has_aux: bool) -> tuple[float, ...]:
+        """Return the phase fractions. A phase with nothing to do leaves its time to a neighbour."""
+        pretraining, selection, percolation, fine_tuning = self.phase_fractions
+        if not has_aux:
+            return (pretraining + selection, 0, 0, percolation + fine_tuning)
         if self.selection is None:
-            return (pretraining + selection, 0, *rest)
-        return (pretraining, selection, *rest)
+            return (pretraining + selection, 0, percolation, fine_tuning)
+        return (pretraining, selection, percolation, fine_tuning)
+
+    @property
+    def pretrains(self) -> bool:
+        """Whether the model learns before its frozen copy is taken, so that the copy can teach."""
+        return any(self.phase_fractions[:PERCOLATION])

@@ -7,7 +7,7 @@ from keras import ops
 from keras_fame._types import Nest, Tensor
 from keras_fame.percolation._batch import Batch, replicas
 from keras_fame.percolation._neighbours import move_towards_error
-from keras_fame.percolation._phases import PHASE_TYPES, Parts
+from keras_fame.percolation._phases import PHASE_TYPES, Parts, Stage
 
 LOG_KEYS = (
     "phase",
@@ -20,9 +20,9 @@ LOG_KEYS = (
 )
 
 
-def take_step(parts: Parts, index: int, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """Train one step of the phase with this index. Return prediction, loss and logs."""
-    phase, optimizer = PHASE_TYPES[index](parts, batch), parts.model.optimizer
+def take_step(parts: Parts, stage: Stage, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """Train one step of this stage. Return prediction, loss and logs."""
+    phase, optimizer = PHASE_TYPES[stage.phase](parts, batch, stage), parts.model.optimizer
 
     def adversarial_loss(x: Nest) -> Tensor:
         with parts.network.without_effects():
@@ -43,7 +43,7 @@ def take_step(parts: Parts, index: int, batch: Batch) -> tuple[Tensor, Tensor, d
     _apply(parts, gradients, weights)
     parts.schedule.step.assign_add(1)
 
-    logs = {"phase": index, "drop_probability": phase.drop_probability}
+    logs = {"phase": stage.phase, "drop_probability": phase.drop_probability}
     if parts.gate.built:
         logs["open_gates"] = ops.sum(ops.cast(parts.gate.probabilities > 0.5, "float32"))
     return prediction, loss, {**logs, **terms, **penalties}
