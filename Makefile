@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST ?= .venv-oldest
 
-.PHONY: demo test test-slow test-jax test-oldest lint docs
+.PHONY: demo test test-slow test-jax test-oldest lint docs pin
 
 demo: $(VENV)/installed
 	$(BIN)/keras-fame demo --out demo-output --overwrite
@@ -33,6 +33,9 @@ lint: $(VENV)/installed-dev
 
 docs: $(VENV)/installed-dev
 	$(BIN)/python docs/write_api.py
+
+pin: $(VENV)/installed-dev
+	$(BIN)/python -m tests.public_api
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 
 import keras_fame
+import keras_fame_runtime
 
 PAGE = Path(__file__).with_name("api.md")
 _SECTION = re.compile(
@@ -23,7 +24,7 @@ def public_objects() -> Iterator[tuple[str, Any]]:
     names = [n for n in keras_fame.__all__ if inspect.ismodule(getattr(keras_fame, n))]
     names += keras_fame._LOADED_ON_FIRST_USE
     modules = [keras_fame, *(importlib.import_module(f"keras_fame.{n}") for n in sorted(names))]
-    for module in modules:
+    for module in [*modules, keras_fame_runtime]:
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.ismodule(value):
@@ -42,7 +43,7 @@ def _added_members(cls: type) -> list[tuple[str, Any]]:
         for key, member in sorted(members.items())
         if (inspect.isfunction(member) or isinstance(member, property))
         and not key.startswith("_")
-        and (key == "fit" or not any(hasattr(base, key) for base in theirs))
+        and (key in ("fit", "score") or not any(hasattr(base, key) for base in theirs))
     ]
 
 
@@ -67,10 +68,14 @@ def _markdown(section: re.Match[str]) -> str:
 
 def page() -> str:
     parts = ["# API reference", "`make docs` writes this page from the docstrings."]
-    owner = None
+    owner, first_paths = "", {}
     for path, value in public_objects():
         is_member = path.startswith(f"{owner}.")
-        owner = owner if is_member else path
+        if not is_member:
+            owner, first_path = path, first_paths.setdefault(value, path)
+        if first_path != owner:
+            parts += [] if is_member else [f"## `{path}`", f"The same as `{first_path}`."]
+            continue
         name = path.rpartition(".")[2]
         parts.append(f"### `{name}`" if is_member else f"## `{path}`")
         if parameters := signature(value):
