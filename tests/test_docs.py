@@ -14,13 +14,29 @@ from docs import write_api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "export/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 DOCTESTS = {
     path: value for path, value in write_api.public_objects() if ">>>" in (value.__doc__ or "")
 }
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+def blocks_of(page):
+    """Return each `python` block's code, and the `output` block that follows it, if one does."""
+    block = r"^```python\n(.*?)^```\n(?:\s*^```output\n(.*?)^```)?"
+    return re.findall(block, page.read_text(), re.M | re.S)
+
+
+def shows(shown, printed):
+    """`...` stands for any text, and `~N` for a number within 5 % of N. Spacing is free."""
+    pattern, figures = "", []
+    for part in re.split(rf"(\.\.\.|~{NUMBER}|\s+)", shown.strip()):
+        if re.fullmatch(f"~{NUMBER}", part):
+            figures.append(float(part[1:]))
+            pattern += rf"\s*({NUMBER})\s*"
+        else:
+            pattern += ".*?" if part == "..." else r"\s+" if part.isspace() else re.escape(part)
+    match = re.fullmatch(pattern, printed.strip(), re.S)
+    return bool(match) and list(map(float, match.groups())) == pytest.approx(figures, rel=0.05)
 
 
 def name_of(path):
@@ -32,16 +48,80 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
-def test_the_code_on_a_page_runs(page):
-    exec(compile(code_of(page), str(page), "exec"), {"__name__": "__main__"})
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=name_of)
+def test_the_code_on_a_page_runs_and_prints_what_the_page_shows(page, capsys):
+    names = {"__name__": "__main__"}
+    for code, shown in blocks_of(page):
+        exec(compile(code, str(page), "exec"), names)
+        printed = capsys.readouterr().out
+        if shown or "print(" in code:
+            assert shows(shown, printed), f"Follow this code with an output block:\n{printed}"
 
 
-@pytest.mark.parametrize("name", ["fit", "search", "serving", "tflite"])
-def test_an_example_runs_and_reports(name, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [f"{name}.py"])
-    runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
-    assert capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("printed", "matches"),
+    [
+        ("[102.5   7] a/b lab", True),
+        ("[ 98 7]\nother lab\n", True),
+        ("[106 7] a/b lab", False),
+        ("[100 8] a/b lab", False),
+        ("[nan 7] a/b lab", False),
+        ("[100 7] a/b lab shift", False),
+        ("", False),
+    ],
+)
+def test_an_output_block_is_loose_only_where_it_says_so(printed, matches):
+    assert shows("[~100 7] ... lab\n", printed) == matches
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    def run(name):
+        monkeypatch.setattr(sys, "argv", [f"{name}.py"])
+        runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def figures(printed, template):
+    """Return the numbers that stand where the template has `#`."""
+    match = re.search(re.escape(template).replace(r"\#", r"([-+e\d.,]+)"), printed)
+    assert match, f"No line reads {template!r}:\n{printed}"
+    return [float(figure.replace(",", "")) for figure in match.groups()]
+
+
+def test_the_fit_example_is_accurate_and_less_sure_when_wrong(run_example):
+    printed = run_example("fit")
+    accuracy, weights = figures(printed, "#% of held-out digits right, with # weights")
+    if_right, if_wrong = figures(printed, "# if right, # if not")
+    assert accuracy > 94
+    assert weights == 65 * 128 + 129 * 128 + 129 * 10
+    assert if_wrong > 1.5 * if_right > 0
+
+
+def test_the_search_example_completes_its_trials_and_learns(run_example):
+    printed = run_example("search")
+    assert printed.lower().count("completed") == 3
+    assert figures(printed, "Test accuracy: #")[0] > 0.88
+
+
+def test_the_serving_example_reads_digits_through_both_signatures(run_example):
+    printed = run_example("serving")
+    true, from_pixels, from_files = (line.split()[-5:] for line in printed.splitlines()[-3:])
+    assert figures(printed, "within # of the trained model")[0] < 1e-5
+    assert from_pixels == from_files
+    assert np.equal(from_pixels, true).sum() >= 4
+
+
+def test_the_tflite_example_halves_the_file_and_keeps_its_accuracy(run_example):
+    printed = run_example("tflite")
+    (size, accuracy), (int8_size, int8_accuracy) = (
+        figures(printed, f"{name}: # bytes, #% of") for name in ("float32", "int8")
+    )
+    assert int8_size < size / 2
+    assert accuracy > 93
+    assert int8_accuracy == pytest.approx(accuracy, abs=1)
 
 
 @pytest.mark.parametrize("path", DOCTESTS)
