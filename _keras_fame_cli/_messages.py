@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Iterator
 
 _FLAGS = {
-    "CATEGORICAL": "If that is meant, pass the column to --categorical.",
+    "CATEGORICAL": "Write plain numbers, or pass the column to --categorical.",
     "DATE_ORDER": "Pass --dates day-first or --dates month-first.",
     "DECIMAL": "Pass --decimal . or --decimal ,",
     "DROP": "Pass it to --drop.",
     "ENCODING": "Pass --encoding if it is something else.",
     "MISSING_CODE": "If it stands for a missing value, pass --na={}",
-    "NO_HEADER": "If it is, pass --no-header and name the columns 1, 2, and so on.",
+    "NO_HEADER": "If it is data, pass --no-header: columns are then named 1, 2, and so on.",
     "NO_LABEL": "If that means no label, pass it to --na.",
     "NO_MAIN": "Check --aux and --drop.",
     "NOT_MAIN": "If it is unknown when you predict, pass it to --aux or --drop.",

@@ -32,6 +32,7 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     group.add_argument("--dates", choices=["day-first", "month-first"], help="to read 01/02/2024")
     group.add_argument("--encoding", type=_encoding, help="such as cp1251 or shift_jis")
+    group.add_argument("--no-header", action="store_true", help="name the columns 1, 2, ...")
     group.add_argument("--sheet", help="the workbook's sheet (default: the one with the columns)")
 
 
@@ -42,7 +43,7 @@ def add_list(parser: argparse._ActionsContainer, flag: str, metavar: str, help: 
 def table_options(args: argparse.Namespace) -> "tuple[Layout, Notation]":
     from keras_fame_runtime.internal import Layout, Notation
 
-    layout = Layout(args.sep, args.encoding, args.sheet)
+    layout = Layout(args.sep, args.encoding, args.sheet, header=not args.no_header)
     return layout, Notation(args.decimal, args.dates, tuple(args.na))
 
 

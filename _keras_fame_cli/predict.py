@@ -28,5 +28,5 @@ def run(args: argparse.Namespace) -> None:
 
 def _inert(label: str) -> str:
     """Put an apostrophe before what a spreadsheet would run. Numbers and lone signs are safe."""
-    is_safe = re.fullmatch(r"[-+]+|[=@]|[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", label)
+    is_safe = re.fullmatch(r"[-+=@]|[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", label)
     return "'" + label if label.startswith(("=", "@", "+", "-")) and not is_safe else label

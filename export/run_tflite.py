@@ -7,6 +7,7 @@ python run_tflite.py model.tflite table.csv     # or .json rows, for a model fro
 import argparse
 import csv
 import datetime
+import decimal
 import hashlib
 import json
 import math
@@ -25,7 +26,12 @@ FORMAT_VERSION = 1
 _BATCH_ROWS = 256
 _MISSING = {"na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-_EXPECTED = {"number": "a number", "boolean": "true or false", "date": "an ISO date or Unix time"}
+_EXPECTED = {
+    "number": "a number",
+    "boolean": "true or false",
+    "date": "an ISO date or Unix time",
+    "time": "a time of day such as 18:30",
+}
 
 
 class Runner:
@@ -121,11 +127,13 @@ def _encode_row(row: Mapping[str, Any], columns: list[Any], missing: list[str]) 
 
 def _encode(text: str, column: dict[str, Any]) -> float:
     if column["kind"] == "category":
-        return column["categories"].index(text) if text in column["categories"] else math.nan
+        return _position(text, column["categories"])
     if text.lower() in _MISSING:
         return math.nan
     if column["kind"] == "boolean":
         return _TRUTH[text.lower()]
+    if column["kind"] == "time":
+        return _seconds_since_midnight(text)
     # Eight digits are a date such as 20240131.
     if column["kind"] == "date" and not re.fullmatch(r"-?\d{9,11}(\.\d*)?", text):
         moment = datetime.datetime.fromisoformat(text)
@@ -133,6 +141,27 @@ def _encode(text: str, column: dict[str, Any]) -> float:
     if not abs(float(text)) <= float(np.finfo("float32").max):
         raise ValueError(text)
     return float(text)
+
+
+def _position(text: str, categories: list[str]) -> float:
+    """A category's position. "2.0" is "2", where just one category has that value."""
+    if text in categories:
+        return categories.index(text)
+
+    def value(text: str) -> object:
+        if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?", text):
+            return decimal.Decimal(text)
+        return text.lower() if text.lower() in ("true", "false") else text
+
+    same = [position for position, other in enumerate(categories) if value(other) == value(text)]
+    return same[0] if len(same) == 1 else math.nan
+
+
+def _seconds_since_midnight(text: str) -> float:
+    clock = re.fullmatch(r"([01]?\d|2[0-3])([:.])([0-5]\d)(?:\2([0-5]\d(?:\.\d+)?))?", text)
+    if not clock or (clock[2] == "." and not clock[4]):
+        raise ValueError(text)
+    return 3600 * int(clock[1]) + 60 * int(clock[3]) + float(clock[4] or 0)
 
 
 def _key(name: Any) -> str:

@@ -8,8 +8,12 @@ import pandas as pd
 from keras_fame_runtime._messages import Remedy, quoted, warn
 from keras_fame_runtime._reading.cells import as_floats, kind_of
 from keras_fame_runtime._schema import is_identifier
+from keras_fame_runtime._values import Numbers, check_precision, is_nines, warn_about_far_values
 
 MAX_CLASSES = 1_000
+
+_ENOUGH_GAPS = 5
+_UNLIKELY = 1e-4
 
 
 def check_classes(classes: Sequence[object] | np.ndarray) -> None:
@@ -43,8 +47,12 @@ def check_columns(
         named: Whether the columns came with names. An array's are taken to be prepared features.
         time: Values that sort the rows by time.
     """
+    _check_numbers(main, aux, targets[has_label] if classes is None else None, has_label)
+    if classes is not None:
+        _warn_about_markers(classes)
     if not named:
         return
+    _warn_about_late_gaps(main, has_label, time)
     for name, values in main.items():
         if values.isna().all():
             warn(f"Column {quoted(name)} is empty.")
@@ -53,6 +61,67 @@ def check_columns(
             warn(f"Column {quoted(name)} looks like an identifier. {effect}")
         elif targets.ndim == 1 and _copies_target(values[has_label], targets[has_label], classes):
             warn(f"Column {quoted(name)} copies the target.", Remedy.NOT_MAIN)
+
+
+def _check_numbers(
+    main: pd.DataFrame, aux: pd.DataFrame | None, targets: np.ndarray | None, has_label: np.ndarray
+) -> None:
+    columns = []
+    for name, values in [*main.items(), *([] if aux is None else aux.items())]:
+        if kind_of(values) in ("number", "date") and not is_identifier(values):
+            numbers = pd.Series(as_floats(values), values.index).dropna()
+            columns.append(Numbers(f"column {quoted(name)}", numbers, kind_of(values) == "date"))
+            check_precision(columns[-1])
+    if targets is not None:
+        outputs = targets.reshape(len(targets), -1).T.astype("float64")
+        for number, output in enumerate(outputs, 1):
+            title = "the target" if len(outputs) == 1 else f"target {number}"
+            columns.append(Numbers(title, pd.Series(output, main.index[has_label])))
+            check_precision(columns[-1], is_output=True)
+    warn_about_far_values(columns)
+
+
+def _warn_about_markers(classes: np.ndarray) -> None:
+    """A lone negative class, like scikit-learn's -1, or a 99 among small ones. -1 and 1 are two."""
+    numbers = pd.to_numeric(pd.Series(classes, dtype=object).map(str), errors="coerce")
+    if len(classes) < 3 or numbers.isna().all():
+        return
+    is_marker = (numbers < 0) & ((numbers < 0).sum() == 1)
+    is_marker |= numbers.map(is_nines) & (numbers > 3 * numbers[numbers < numbers.max()].max())
+    for label in classes[is_marker.to_numpy()]:
+        warn(f"The target has a class {quoted(label)}.", Remedy.NO_LABEL)
+
+
+def _warn_about_late_gaps(
+    main: pd.DataFrame, has_label: np.ndarray, time: np.ndarray | None
+) -> None:
+    """Columns that the unlabelled or the latest rows lack will be missing in production too."""
+    gaps = main.isna().to_numpy()
+    order = np.arange(len(main)) if time is None else np.argsort(time, kind="stable")
+    order = order[~gaps.all(axis=1)[order]]
+    gaps, unlabelled = gaps[order], ~has_label[order]
+
+    def is_no_chance(lacking: int, others: np.ndarray) -> bool:
+        return lacking >= _ENOUGH_GAPS and others.size > 0 and others.mean() ** lacking < _UNLIKELY
+
+    found: dict[str, list[str]] = {}
+    for name, empty in zip(main.columns, gaps.T, strict=True):
+        if empty.all() or not empty.any():
+            continue
+        last = len(empty) - 1 - np.flatnonzero(~empty)[-1]
+        longest_before = np.diff(np.flatnonzero(~empty), prepend=-1).max() - 1
+        if empty[unlabelled].all() and is_no_chance(unlabelled.sum(), empty[~unlabelled]):
+            rows = f"all {unlabelled.sum():,} rows without a target"
+        elif last > max(2 * longest_before, len(empty) / 100) and is_no_chance(last, empty[:-last]):
+            rows = f"the {'last' if time is None else 'latest'} {last:,} rows"
+        else:
+            continue
+        found.setdefault(rows, []).append(name)
+    for rows, names in list(found.items())[:3]:
+        subject = (
+            f"Column {quoted(*names)} is" if len(names) == 1 else f"Each of {quoted(*names)} is"
+        )
+        warn(f"{subject} empty in {rows}.", Remedy.NOT_MAIN)
 
 
 def _copies_target(values: pd.Series, target: np.ndarray, classes: np.ndarray | None) -> bool:

@@ -9,13 +9,13 @@ import pandas as pd
 class Remedy(enum.Enum):
     """What to do, as a caller in Python would. `{}` stands for the message's value."""
 
-    CATEGORICAL = 'If that is meant, give the column the dtype "category".'
+    CATEGORICAL = 'Convert them to numbers, or give the column the dtype "category".'
     DATE_ORDER = "Convert it with pandas.to_datetime."
     DECIMAL = "Convert it to numbers."
     DROP = "Expand it into columns, or drop it."
     ENCODING = "Name its encoding."
     MISSING_CODE = "If it stands for a missing value, replace it with NaN."
-    NO_HEADER = "If it is, read the file without a header."
+    NO_HEADER = "If it is data, read the file without a header."
     NO_LABEL = "If that means no label, replace it with NaN or pass has_label."
     NO_MAIN = "Leave at least one column without a role."
     NOT_MAIN = "If it is unknown when you predict, drop it or make it auxiliary."

@@ -5,28 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._checks import check_classes
+from keras_fame_runtime._checks import check_classes, check_columns
 from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
-from keras_fame_runtime._reading.cells import (
-    MISSING_WORDS,
-    Kind,
-    as_text,
-    kind_of,
-    read_column,
-    read_columns,
-    warn_about_spellings,
-    with_decimal_mark,
-)
+from keras_fame_runtime._reading.cells import as_floats, kind_of, read_column, read_columns
+from keras_fame_runtime._reading.dates import default_last_year
 from keras_fame_runtime._reading.files import Layout, read_cells
+from keras_fame_runtime._reading.kinds import Kind, warn_about_spellings
 from keras_fame_runtime._reading.names import find_columns
 from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._reading.summaries import without_summaries
+from keras_fame_runtime._reading.votes import with_shown_notation
 from keras_fame_runtime._schema import check_size, is_identifier
+from keras_fame_runtime._target import read_target
 
 MIN_LABELLED = 10
-
-_FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -64,23 +59,36 @@ class TrainingTable:
     roles: Roles
 
     def check(self) -> None:
-        """Refuse a table that no model can be trained on."""
+        """Refuse a table that no model can be trained on, and warn about likely mistakes."""
         if (labelled := self.target.count()) < MIN_LABELLED:
             raise ValueError(f"Training needs {MIN_LABELLED} rows with a target, not {labelled}.")
+        targets, classes = self.target.to_numpy(), None
         if self.classify:
-            check_classes(self.target.dropna().unique())
+            targets, classes = pd.factorize(targets, sort=True)
+            check_classes(classes)
         check_size(self.main)
         if self.aux is not None:
             check_size(self.aux)
+        for values in (self.groups, self.time):
+            if values is not None and values.isna().any():
+                raise ValueError(
+                    f"{quoted(values.name)} is missing in row {values.isna().idxmax()}. "
+                    "Every row needs one to be placed in training or validation."
+                )
+        time = None if self.time is None else as_floats(self.time)
+        has_label = self.target.notna().to_numpy()
+        check_columns(self.main, self.aux, targets, has_label, classes, time=time)
 
 
 def read_training_table(
     path: Path, roles: Roles, layout: Layout, notation: Notation
 ) -> TrainingTable:
     """Read a file, and each column for its role."""
-    cells, layout = read_cells(path, roles.names(), layout)
-    notation = dataclasses.replace(notation, doubt_points=layout.sep == ";")
-    cells = _named_only(cells)
+    grid, layout = read_cells(path, roles.names(), layout)
+    cells = _named_only(without_summaries(grid.cells, notation.decimal))
+    notation = dataclasses.replace(
+        notation, doubt_points=layout.sep == ";", last_year=default_last_year()
+    )
     found = cells.columns[find_columns(roles.names(), cells.columns)]
     actual = dict(zip(roles.names(), found, strict=True))
     target = actual[roles.target]
@@ -98,28 +106,30 @@ def read_training_table(
     main = [name for name in cells.columns if name not in {target, *aux, *drop, *order}]
     find_columns(main, cells.columns)
 
-    notation = with_decimal_mark(cells[[target, *main, *aux]], notation)
     kinds: dict[str, Kind] = {actual[name]: "category" for name in roles.categorical}
+    voters = [*([] if roles.task == "classification" else [target]), *main, *aux]
+    notation = with_shown_notation(cells[voters], notation, kinds)
+    time = None if roles.time is None else cells[actual[roles.time]]
+    if time is not None and not notation.usual_dates:
+        notation = with_shown_notation(time.to_frame(), notation, {str(time.name): "date"})
     for name in [*kinds, *([actual[roles.group]] if roles.group else [])]:
         warn_about_spellings(
             read_column(cells[name], notation, "category").dropna().drop_duplicates()
         )
-    labels, classify = _read_target(cells[target], notation, kinds.get(target), roles.task)
+    labels, classify = read_target(cells[target], notation, kinds.get(target), roles.task)
     main_table = _informative(read_columns(cells[main], notation, kinds))
     if main_table.empty:
         raise TableError("No main column is left to predict from.", Remedy.NO_MAIN)
     aux_table = _informative(read_columns(cells[aux], notation, kinds))
 
-    def optional(name: str | None, kind: Kind | None) -> pd.Series | None:
-        return None if name is None else read_column(cells[actual[name]], notation, kind)
-
+    groups = None if roles.group is None else cells[actual[roles.group]]
     return TrainingTable(
         main_table,
         labels,
         classify,
         None if aux_table.empty else aux_table,
-        optional(roles.group, "category"),
-        optional(roles.time, None),
+        None if groups is None else read_column(groups, notation, "category"),
+        None if time is None else _read_order(time, notation),
         notation,
         layout,
         roles,
@@ -128,7 +138,7 @@ def read_training_table(
 
 def _named_only(cells: pd.DataFrame) -> pd.DataFrame:
     for position, (name, values) in enumerate(cells.items(), 1):
-        if name == "" and values.dropna().astype("str").str.strip().ne("").any():
+        if name == "" and any(str(value).strip() for value in values.dropna()):
             warn(f"Column {position} has no name and is left out.")
     return cells.loc[:, cells.columns != ""]
 
@@ -147,38 +157,10 @@ def _informative(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=useless)
 
 
-def _read_target(
-    cells: pd.Series, notation: Notation, kind: Kind | None, task: str | None
-) -> tuple[pd.Series, bool]:
-    values = read_column(cells, notation, "number" if task == "regression" else kind)
-    present = values.dropna()
-    if kind_of(values) == "date":
-        raise ValueError(
-            f"The target {quoted(cells.name)} holds dates. Predict a duration instead."
-        )
-    if kind_of(values) == "number":
-        whole = not (present % 1).any() and present.abs().max() < 2**63
-        few = present.nunique() <= min(_FEW_VALUES, len(present) / 2)
-        if task == "regression" or not (task or (whole and few)):
-            return values, False
-        # As objects, whole numbers stay integers beside the gaps, and sort as numbers.
-        labels = values.astype("Int64") if whole else values.map(as_text, na_action="ignore")
-        return labels.astype(object), True
-
-    if kind_of(values) == "boolean":  # Keep the file's spelling, but only one for each value.
-        values = (
-            read_column(cells, notation, "category")
-            .astype("str")
-            .groupby(values)
-            .transform("first")
-        )
-    elif is_identifier(values):
-        raise TableError(
-            f"The target {quoted(cells.name)} is text that hardly repeats, so it is neither "
-            "classes nor numbers.",
-            Remedy.TARGET,
-        )
-    for label in values.dropna().unique():
-        if label.lower() in (*MISSING_WORDS, "?"):
-            warn(f"The target has a class {quoted(label)}.", Remedy.NO_LABEL)
-    return values.astype(object), True
+def _read_order(cells: pd.Series, notation: Notation) -> pd.Series:
+    values = read_column(cells, notation, quiet=True)
+    if kind_of(values) == "time" and not (np.diff(as_floats(values)) < 0).any():
+        return pd.Series(as_floats(values), values.index, name=values.name)  # Within one day.
+    if kind_of(values) not in ("number", "date"):
+        raise ValueError(f"{quoted(cells.name)} must hold dates or numbers to put rows in order.")
+    return values

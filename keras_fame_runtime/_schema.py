@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._messages import first_cell, quoted, warn
-from keras_fame_runtime._reading.cells import Kind, as_floats, kind_of, read_columns
+from keras_fame_runtime._reading.cells import as_floats, kind_of, read_columns
 from keras_fame_runtime._reading.frames import to_pandas
+from keras_fame_runtime._reading.kinds import Kind
 from keras_fame_runtime._reading.names import find_columns
 from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._reading.text import value_key
 
 MAX_CATEGORIES = 1_000
 MAX_VALUES = 200_000_000
@@ -25,8 +27,9 @@ class Column:
 
     Attributes:
         name: Its name in the training table.
-        kind: Booleans become 0 or 1, dates Unix seconds, and categories their position.
-        categories: The texts seen in training, sorted.
+        kind: `"number"`, `"boolean"` (0 or 1), `"date"` (Unix seconds), `"time"` (seconds since
+            midnight) or `"category"` (its position).
+        categories: The texts seen in training, sorted. A category column with none is ignored.
     """
 
     name: str
@@ -41,7 +44,7 @@ def is_identifier(values: pd.Series) -> bool:
         return False
     if kind_of(values) == "category":
         return present.nunique() >= 0.95 * len(present)
-    if kind_of(values) != "number" or (present % 1).any():
+    if kind_of(values) != "number" or (present.to_numpy() % 1).any():
         return False
     named_so = re.search(r"(\b|_)(id|Id|ID)$|[a-z](Id|ID)$", str(values.name)) is not None
     return present.is_unique and (named_so or present.max() - present.min() < 1.25 * len(present))
@@ -49,7 +52,10 @@ def is_identifier(values: pd.Series) -> bool:
 
 def describe(table: pd.DataFrame) -> list[Column]:
     """The columns of a table that `read_columns` returned."""
-    return [Column(name, kind_of(values), _categories(values)) for name, values in table.items()]
+    return [
+        Column(name, kind_of(values) if values.notna().any() else "category", _categories(values))
+        for name, values in table.items()
+    ]
 
 
 def check_size(table: pd.DataFrame) -> None:
@@ -74,7 +80,11 @@ def select(cells: pd.DataFrame, columns: Sequence[Column], notation: Notation) -
     cells, names = to_pandas(cells), [column.name for column in columns]
     chosen = cells.iloc[:, find_columns(names, cells.columns)].set_axis(names, axis="columns")
     kinds = {column.name: column.kind for column in columns}
-    return read_columns(chosen, notation, kinds)
+    table = read_columns(chosen, notation, kinds)
+    for column in columns:
+        if column.categories:
+            table[column.name] = _in_trained_spelling(table[column.name], column.categories)
+    return table
 
 
 def to_matrix(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
@@ -82,7 +92,9 @@ def to_matrix(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     matrix = np.empty((len(table), len(columns)), "float32")
     for position, column in enumerate(columns):
         values = table[column.name]
-        if column.kind == "category":
+        if _is_ignored(column):
+            matrix[:, position] = np.nan
+        elif column.kind == "category":
             codes = values.cat.set_categories(list(column.categories)).cat.codes.to_numpy()
             matrix[:, position] = np.where(codes < 0, np.nan, codes)
         else:
@@ -94,13 +106,30 @@ def warn_about_unseen(table: pd.DataFrame, columns: Sequence[Column]) -> None:
     """Warn about what a prediction has to do without."""
     for column in columns:
         values = table[column.name]
-        if len(values) >= _ENOUGH_ROWS and values.isna().all():
+        if len(values) >= _ENOUGH_ROWS and values.isna().all() and not _is_ignored(column):
             warn(f"Column {quoted(column.name)} is empty.")
         if column.categories and (unseen := values.notna() & ~values.isin(column.categories)).any():
             warn(
                 f"{first_cell(values[unseen])} was not seen in training and counts as missing "
                 f"(rows with unseen values: {unseen.sum():,})."
             )
+
+
+def _is_ignored(column: Column) -> bool:
+    return column.kind == "category" and not column.categories
+
+
+def _in_trained_spelling(values: pd.Series, categories: Sequence[str]) -> pd.Series:
+    """Take "2.0" for "2" and "TRUE" for "true", where just one category has that value."""
+    if not (unseen := set(values.cat.categories) - set(categories)):
+        return values
+    spellings: dict[object, list[str]] = {}
+    for category in categories:
+        spellings.setdefault(value_key(category), []).append(category)
+    found = {text: spellings.get(value_key(text), []) for text in unseen}
+    trained = {text: same[0] for text, same in found.items() if len(same) == 1}
+    texts = pd.Categorical([trained.get(text, text) for text in values.cat.categories])
+    return pd.Series(texts.take(values.cat.codes, allow_fill=True), values.index, name=values.name)
 
 
 def _categories(values: pd.Series) -> tuple[str, ...]:

@@ -13,8 +13,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._reading.files import Layout, read_cells, warn_about_empty_rows
+from keras_fame_runtime._reading.dates import STRPTIME_LAST_YEAR
+from keras_fame_runtime._reading.files import Layout, read_cells
 from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._roles import Roles
 from keras_fame_runtime._schema import Column, select, to_matrix, warn_about_unseen
 
@@ -51,20 +53,47 @@ class TableSpec:
         """The main columns of a file of new rows. What is given here overrides what is stored."""
         names = [column.name for column in self.columns]
         known = set(self.classes or ()).union(*(column.categories for column in self.columns))
-        cells, layout = read_cells(path, names, layout, known)
-        warn_about_empty_rows(cells)
-        return self.read(cells, notation, layout.sep)
+        if layout.header and not self.layout.header:
+            layout = dataclasses.replace(layout, header=None)
+        grid, layout = read_cells(path, names, layout)
+        grid.warn_about_empty_rows(from_text=layout.sep is not None)
+        cells = without_summaries(grid.cells, notation.decimal, known)
+        if not (layout.header or self.layout.header):
+            cells = self._numbered_as_in_training(cells)
+        return self._read(cells, notation, layout.sep)
 
-    def read(
-        self, cells: pd.DataFrame, given: Notation | None = None, sep: str | None = None
-    ) -> pd.DataFrame:
-        """Find and read the main columns, minding how the training table wrote its values."""
-        given, trained = given or Notation(), self.notation
+    def read(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """The main columns of a frame of new rows."""
+        if not self.layout.header and list(cells.columns) == list(range(cells.shape[1])):
+            cells = self._numbered_as_in_training(cells)
+        return self._read(cells, Notation(), None)
+
+    def _numbered_as_in_training(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """Without names, a column that is left out would shift the others unnoticed."""
+        names, width = [column.name for column in self.columns], cells.shape[1]
+        if width == len(names):
+            return cells.set_axis(names, axis="columns")
+        numbers = [str(number + 1) for number in range(width)]
+        if width != self.layout.width and not (
+            names == numbers[: len(names)] and width < (self.layout.width or 0)
+        ):
+            raise ValueError(
+                f"The table has {width} columns and no header. Give it all {self.layout.width} "
+                f"columns of the training table, or just the {len(names)} main ones."
+            )
+        return cells.set_axis(numbers, axis="columns")
+
+    def _read(self, cells: pd.DataFrame, given: Notation, sep: str | None) -> pd.DataFrame:
+        trained = self.notation
+        # A file with another separator may come from a program with other habits.
+        is_alike = sep is not None and sep == self.layout.sep and trained.decimal is not None
         notation = dataclasses.replace(
-            given,
+            trained,
+            decimal=given.decimal,
             dates=given.dates or trained.dates,
             missing=(*trained.missing, *given.missing),
-            doubt_points=sep == ";" or trained.decimal == ",",
+            usual_decimal=trained.decimal,
+            doubt_points=not is_alike and (sep == ";" or trained.decimal == ","),
         )
         table = select(cells, self.columns, notation)
         warn_about_unseen(table, self.columns)
@@ -89,6 +118,8 @@ class TableSpec:
             "classes": self.classes and list(self.classes),
             "decimal": self.notation.decimal,
             "dates": self.notation.dates,
+            "usual_dates": self.notation.usual_dates,
+            "last_year": self.notation.last_year,
             "layout": dataclasses.asdict(self.layout),
             "roles": self.roles and dataclasses.asdict(self.roles),
             "parameters": dict(self.parameters),
@@ -105,7 +136,13 @@ class TableSpec:
             return cls(
                 [Column(c["name"], c["kind"], tuple(c["categories"])) for c in saved["columns"]],
                 saved["classes"],
-                Notation(saved.get("decimal"), saved.get("dates"), tuple(saved["missing"])),
+                Notation(
+                    saved.get("decimal"),
+                    saved.get("dates"),
+                    tuple(saved["missing"]),
+                    usual_dates=saved.get("usual_dates"),
+                    last_year=saved.get("last_year", STRPTIME_LAST_YEAR),
+                ),
                 Layout(**saved.get("layout", {})),
                 Roles(**saved["roles"]) if saved.get("roles") else None,
                 saved.get("parameters", {}),

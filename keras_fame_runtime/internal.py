@@ -6,7 +6,6 @@ from keras_fame_runtime._predictor import TableRunner
 from keras_fame_runtime._reading.cells import (
     as_floats,
     kind_of,
-    numeric_codes,
     read_column,
     read_columns,
 )
@@ -14,6 +13,7 @@ from keras_fame_runtime._reading.files import Layout
 from keras_fame_runtime._reading.frames import is_frame, to_pandas
 from keras_fame_runtime._reading.names import find_columns
 from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._reading.numbers import numeric_codes
 from keras_fame_runtime._roles import MIN_LABELLED, Roles, TrainingTable, read_training_table
 from keras_fame_runtime._schema import (
     Column,

@@ -14,7 +14,7 @@ def read(tmp_path_factory):
     add_role_arguments(parser)
     add_table_arguments(parser)
 
-    def read(content, *flags, target="yield"):
+    def read(content, *flags, target="yield", check=False):
         if isinstance(content, str | bytes):
             default.write_bytes(content.encode() if isinstance(content, str) else content)
             content = default
@@ -22,6 +22,8 @@ def read(tmp_path_factory):
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 table = read_for_training(args)
+                if check:
+                    table.check()
         except ValueError as error:
             raise ValueError(in_flags(error)) from error
         for warning in caught:

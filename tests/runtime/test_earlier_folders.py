@@ -6,12 +6,15 @@ were trained on the `plant` table with layers of 8 units, and keep only the file
 
 import io
 import runpy
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from _keras_fame_cli import main
+from keras_fame_runtime import Predictor
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,3 +44,17 @@ def test_the_tflite_runner_repeats_them(fixtures, task, capsys):
     assert numbers.tolist() == pytest.approx(expected, rel=1e-5, abs=1e-5)
     if task == "classification":
         assert outputs["label"].tolist() == recorded["prediction"].tolist()
+
+
+def test_the_tflite_runner_reads_times_and_codes_as_predict_does(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/train_v1/regression", tmp_path / "model")
+    for path in (folder / "table.json", folder / "model.tflite.json"):
+        text = path.read_text("utf-8").replace('"date"', '"time"').replace('"north"', '"2"')
+        path.write_text(text, "utf-8")
+    rows = pd.DataFrame({"day": ["18.00.00", "7:05", "23:59:30"], "site": ["2.0", "2", "Köln"]})
+    rows = rows.assign(**{"Flow (m³/h)": 5000, "running": True})
+    runner = runpy.run_path(ROOT / "export/run_tflite.py")["Runner"](folder / "model.tflite")
+
+    expected = runner.predict([[5000, 2, 1, 64_800], [5000, 2, 1, 25_500], [5000, 0, 1, 86_370]])
+    for outputs in (runner.predict_rows(rows.to_dict("records")), Predictor(folder).predict(rows)):
+        assert np.ravel(outputs["prediction"]) == pytest.approx(expected["prediction"].ravel())

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_fame_runtime import TableWarning
-from keras_fame_runtime._reading import files
+from keras_fame_runtime._reading import limits
 from keras_fame_runtime.internal import as_floats
 
 HEADER = ["site", "flow", "day", "running", "lab", "yield"]
@@ -212,9 +212,9 @@ def test_a_table_beyond_a_limit_is_refused(read, tmp_path, monkeypatch, unit, su
     getattr(frame, "to_" + suffix.replace("xlsx", "excel"))(path, index=False)
     size = {"rows": 4, "columns": 6, "cells": 24}[unit]
 
-    monkeypatch.setattr(files, f"MAX_{unit.upper()}", size)
+    monkeypatch.setattr(limits, f"MAX_{unit.upper()}", size)
     assert len(read(path).main) == 4
-    monkeypatch.setattr(files, f"MAX_{unit.upper()}", size - 1)
+    monkeypatch.setattr(limits, f"MAX_{unit.upper()}", size - 1)
     with pytest.raises(ValueError, match=f"limit of {size - 1} {unit}"):
         read(path)
 

@@ -1,5 +1,6 @@
 """`Predictor` and `predict`, on a folder that an earlier `train` wrote."""
 
+import json
 import pickle
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from _keras_fame_cli import main
 from _keras_fame_cli._messages import in_flags
 from keras_fame_runtime import Predictor, TableWarning
 from keras_fame_runtime.internal import Remedy, TableError
@@ -106,3 +108,17 @@ def test_predicting_and_checking_a_table_import_no_training_library(script, outp
 
     assert result.returncode == 0, result.stderr
     assert output in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "written"),
+    [(["+ve", "-A1+B1"], ["'+ve", "'-A1+B1"]), (["-1.5", "+"], ["-1.5", "+"])],
+)
+def test_the_command_keeps_a_spreadsheet_from_running_a_label(tmp_path, capfd, labels, written):
+    path = shutil.copytree(FIXTURES / "classification", tmp_path / "model") / "table.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "classes": labels}))
+
+    assert main(["predict", str(path.parent), str(FIXTURES / "rows.csv")]) == 0
+    assert {line.split(",")[0] for line in capfd.readouterr().out.split()[1:]} == set(written)
+    predicted = Predictor(path.parent).predict(pd.read_csv(FIXTURES / "rows.csv"))
+    assert set(predicted["prediction"]) == set(labels)

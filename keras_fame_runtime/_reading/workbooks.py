@@ -1,0 +1,64 @@
+"""The sheet of an xlsx workbook that holds the table."""
+
+import contextlib
+import itertools
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+
+from keras_fame_runtime._messages import Remedy, quoted, warn
+from keras_fame_runtime._reading.header import (
+    HEADER_WITHIN,
+    count_names,
+    header_position,
+    is_value,
+)
+from keras_fame_runtime._reading.rows import Grid, Row, filled, to_grid
+
+
+def read_workbook(
+    path: Path, names: Sequence[str], title: str | None, has_header: bool | None
+) -> Grid:
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        with contextlib.closing(book):
+            sheets = [sheet for sheet in book.worksheets if title in (None, sheet.title)]
+            if not sheets:
+                raise ValueError(
+                    f"{path} has no sheet {quoted(title)}, only {quoted(*book.sheetnames)}."
+                )
+            sheet = sheets[0] if title else _likeliest(sheets, names if has_header else None)
+            return to_grid(_rows(sheet), names, has_header)
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise ValueError(f"{path} is damaged or is not an xlsx workbook: {error}") from error
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs record a wrong size.
+    return filled(enumerate(sheet.iter_rows(values_only=True), 1))
+
+
+def _likeliest(sheets: Sequence[Any], names: Sequence[str] | None) -> Any:
+    """The first sheet with most of the names, preferring a visible one, then one with values."""
+
+    def rank(sheet: Any) -> tuple[int, bool, bool]:
+        top = [cells for _, cells in itertools.islice(_rows(sheet), HEADER_WITHIN)]
+        if not top:
+            return 0, False, False
+        start = -1 if names is None else header_position(top, names)
+        found = 1 if names is None else count_names(top[start], names)
+        # A list of the columns and their meanings holds the names too, but hardly any values.
+        rows_with_values = sum(any(map(is_value, cells)) for cells in top[start + 1 :])
+        return found, sheet.sheet_state == "visible", rows_with_values > (len(top) - start - 1) / 2
+
+    ranks = [rank(sheet) for sheet in sheets]
+    best = sheets[ranks.index(max(ranks))]
+    found, is_visible, _ = max(ranks)
+    if found and not is_visible:
+        warn(f"Reading the hidden sheet {quoted(best.title)}.", Remedy.SHEET)
+    elif found and ranks.count(max(ranks)) > 1:
+        warn(f"Reading only the sheet {quoted(best.title)}.", Remedy.SHEET)
+    return best
