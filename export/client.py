@@ -8,15 +8,19 @@ python client.py NAME --images a.png b.jpg
 import argparse
 import base64
 import json
+import math
 import sys
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Mapping
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 DEFAULT_URL = "http://localhost:8501"
+
+_PANDAS_MISSING = ("NAType", "NaTType")
 
 
 class ServingError(RuntimeError):
@@ -28,7 +32,11 @@ class ServingError(RuntimeError):
 
 
 class Client:
-    """Sends lists, NumPy arrays, text and bytes to one model. A missing number is NaN."""
+    """Sends lists, NumPy arrays, text and bytes to one model.
+
+    The server takes only the exact JSON type of each input, so the client asks it for the types and
+    converts: `None`, NaN and `""` mean a missing value, and keys that are no input are left out.
+    """
 
     def __init__(
         self, model: str, url: str = DEFAULT_URL, version: int | None = None, timeout: float = 30
@@ -38,23 +46,49 @@ class Client:
         self.url = f"{url.rstrip('/')}/v1/models/{urllib.parse.quote(model, safe='')}"
         self.url += "" if version is None else f"/versions/{version}"
         self.timeout = timeout
+        self._types: dict[str, dict[str, str]] = {}
 
     def predict_rows(self, rows: Any, signature: str = "serving_default") -> list[Any]:
         """Return one prediction for each row. With several inputs or outputs, a row is a dict."""
-        return self._predict({"signature_name": signature, "instances": rows}, "predictions")
+        return self._predict(signature, "instances", rows)
 
     def predict_columns(self, columns: Any, signature: str = "serving_default") -> Any:
         """Return the outputs for one batch. Several inputs or outputs are a dict of batches."""
-        return self._predict({"signature_name": signature, "inputs": columns}, "outputs")
+        return self._predict(signature, "inputs", columns)
 
     def predict_images(self, files: list[bytes]) -> list[Any]:
         """Return one prediction for each file, from a model exported with `encoded_images`."""
         return self.predict_rows(files, "serving_images")
 
-    def _predict(self, body: dict[str, Any], key: str) -> Any:
+    def _predict(self, signature: str, form: str, values: Any) -> Any:
+        is_fresh = signature not in self._types
+        if is_fresh:
+            self._types[signature] = self._input_types(signature)
+        body = {"signature_name": signature, form: _conformed(values, self._types[signature])}
         data = json.dumps(body, default=_as_json).encode()
+        try:
+            return self._ask(":predict", data, "outputs" if form == "inputs" else "predictions")
+        except ServingError as error:
+            self._types.pop(signature, None)  # A new version may have other inputs.
+            if is_fresh or error.status != 400:
+                raise
+        return self._predict(signature, form, values)
+
+    def _input_types(self, signature: str) -> dict[str, str]:
+        """Return each input's type, or nothing if the server does not tell."""
+        try:
+            signatures = self._ask("/metadata", None, "metadata")["signature_def"]["signature_def"]
+            return {name: x["dtype"] for name, x in signatures[signature]["inputs"].items()}
+        except KeyError:
+            return {}
+        except ServingError as error:
+            if error.status is None:
+                raise
+            return {}
+
+    def _ask(self, route: str, data: bytes | None, key: str) -> Any:
         headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self.url}:predict", data, headers)
+        request = urllib.request.Request(self.url + route, data, headers)
         try:
             try:
                 response = urllib.request.urlopen(request, timeout=self.timeout)
@@ -74,9 +108,43 @@ class Client:
         return answer[key]
 
 
+def _conformed(value: Any, types: dict[str, str]) -> Any:
+    """Return rows or columns in the inputs' types. The server refuses what does not fit."""
+    if isinstance(value, Mapping) and "b64" not in value:
+        if not (types and types.keys() <= value.keys()):
+            return value
+        return {name: _conformed(value[name], {name: kind}) for name, kind in types.items()}
+    kind = next(iter(types.values())) if len(types) == 1 else ""
+    if hasattr(value, "tolist"):
+        if kind == "DT_FLOAT" and getattr(getattr(value, "dtype", None), "char", "") in ("f", "d"):
+            return value
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_conformed(item, types) for item in value]
+    try:
+        return _converted(value, kind)
+    except (TypeError, ValueError, OverflowError):
+        return value
+
+
+def _converted(value: Any, kind: str) -> Any:
+    is_missing = value is None or type(value).__name__ in _PANDAS_MISSING or value != value
+    if kind == "DT_STRING" and is_missing:
+        return ""
+    if kind == "DT_STRING" and isinstance(value, int | float):
+        return str(value).removesuffix(".0")
+    if kind in ("DT_FLOAT", "DT_DOUBLE"):
+        return math.nan if is_missing or not str(value).strip() else float(value)
+    if kind == "DT_BOOL" and value in (0, 1):
+        return bool(value)
+    return int(value) if "INT" in kind and int(value) == value else value
+
+
 def _as_json(value: Any) -> Any:
     if isinstance(value, bytes):
         return {"b64": base64.b64encode(value).decode()}
+    if type(value).__name__ in _PANDAS_MISSING:
+        return None
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"Cannot send a {type(value).__name__}. Use lists, dicts or NumPy arrays.")

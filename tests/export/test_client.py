@@ -1,5 +1,6 @@
 """export/client.py against a stand-in, and against TF Serving itself if that is on PATH."""
 
+import contextlib
 import json
 import shutil
 import socket
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
@@ -41,13 +43,19 @@ def base_path(image_model, two_by_two, tmp_path_factory):
     return path
 
 
+@contextlib.contextmanager
+def running(base_path):
+    with stand_in(base_path) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
 @pytest.fixture(scope="module", params=["stand-in", "tensorflow_model_server"])
 def url(request, base_path, tmp_path_factory):
     if request.param == "stand-in":
-        with stand_in(base_path) as server:
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            yield f"http://127.0.0.1:{server.server_port}"
-            server.shutdown()
+        with running(base_path) as address:
+            yield address
         return
     if not shutil.which(request.param):
         pytest.skip(f"{request.param} is not on PATH")
@@ -97,6 +105,26 @@ def test_an_earlier_version_takes_bare_arrays_and_image_files(url, image_model, 
     for arguments in (["--images", f"{tmp_path}/a.png"], [f"{tmp_path}/a.json"]):
         main(["model", *arguments, "--url", url, "--version", "1"])
         np.testing.assert_allclose(json.loads(capsys.readouterr().out), expected, atol=1e-4)
+
+
+def test_values_are_sent_in_the_types_that_the_current_version_takes(base_path, tmp_path):
+    town, size = keras.Input((), dtype="string", name="town"), keras.Input((), name="size")
+    code = keras.layers.StringLookup(vocabulary=["", "3"])(town)
+    echo = keras.Model([town, size], {"code": code, "seen": size * 1})
+    towns, sizes = [None, np.nan, pd.NA, 3, 3.0, "x"], [None, "", pd.NA, True, 2**30, "2.5"]
+    rows = [{"town": a, "size": b, "id": 7} for a, b in zip(towns, sizes, strict=True)]
+    shutil.copytree(base_path / "1", tmp_path / "1")
+    with running(tmp_path) as url:
+        client = Client("model", url)
+        client.predict_rows(np.zeros((1, 2, 2, 3), int))
+        to_saved_model(echo, tmp_path)
+        answers = client.predict_rows(rows)
+        columns = client.predict_columns({"town": towns, "size": sizes, "id": [7] * 6})
+        with pytest.raises(ServingError, match="'large' is not of expected type"):
+            client.predict_rows([{"town": "3", "size": "large"}])
+    for result in (columns, pd.DataFrame(answers)):
+        assert list(result["code"]) == [1, 1, 1, 2, 2, 0]
+        np.testing.assert_array_equal(result["seen"], [np.nan, np.nan, np.nan, 1, 2**30, 2.5])
 
 
 def test_the_servers_errors_are_reported(url, rows):
