@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from _keras_fame_cli import demo, export, predict, train
+from _keras_fame_cli._resources import abort_reported, shortage
 
 _COMMANDS = {"demo": demo, "train": train, "predict": predict, "export": export}
 
@@ -31,13 +32,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     logging.getLogger("tensorflow").disabled = True
     try:
-        with _native_logs_silenced():
+        with abort_reported(), _native_logs_silenced():
             _COMMANDS[args.command].run(args)
     except BrokenPipeError:  # The reader has gone, as `head` does. Python flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
-    except (ValueError, OSError) as error:
-        print(f"keras-fame: error: {error}", file=sys.stderr)
+    except Exception as error:
+        if not (shortage(error) or isinstance(error, ValueError | OSError)):
+            raise
+        print(f"keras-fame: error: {shortage(error) or error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
