@@ -2,16 +2,18 @@
 
 import argparse
 import contextlib
+import importlib.util
 import os
 import sys
-from collections.abc import Collection, Iterator
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 _VERSIONS = "saved_model"
 _TFLITE = {"model.tflite", "model.tflite.json"}
 _ONNX = {"model.onnx", "model.onnx.json"}
 _TABLE = {"model.keras", "table.json", "report.html", "report.json"}
-_ALWAYS_RESERVED = {_VERSIONS, *_TFLITE, *_TABLE}
+_RESERVED = {_VERSIONS, *_TFLITE, *_TABLE}
 # With hidden files, these are what a system leaves in a folder that its user sees as empty.
 _LITTER = {"thumbs.db", "desktop.ini", "lost+found", "$recycle.bin", "__macosx", "icon\r"}
 
@@ -22,14 +24,16 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace the model in DIR, adding a version")
 
 
-def check_output(path: Path, overwrite: bool = False, adds: Collection[str] = ()) -> None:
+def check_output(path: Path, overwrite: bool = False, onnx: bool = False) -> None:
     """Refuse a folder that cannot be written, or only at a loss. This imports no TensorFlow.
 
     Args:
         path: The value of `--out`.
         overwrite: The value of `--overwrite`.
-        adds: The optional files that will be written, such as "model.onnx".
+        onnx: Whether model.onnx will be written, which needs an extra.
     """
+    if onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "tf2onnx"))):
+        raise ValueError('Writing ONNX needs further packages: pip install "keras-fame[onnx]"')
     path = path.expanduser()
     nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if not nearest.is_dir():
@@ -42,7 +46,7 @@ def check_output(path: Path, overwrite: bool = False, adds: Collection[str] = ()
         raise ValueError(f"{path} already exists. Choose another --out, or pass --overwrite.")
     if not (earlier := _earlier_export(path)):
         raise ValueError(f"{path} holds files but no earlier export. Choose another --out.")
-    if others := sorted(names & (_ALWAYS_RESERVED | _ONNX.intersection(adds)) - earlier):
+    if others := sorted(names & (_RESERVED | _ONNX if onnx else _RESERVED) - earlier):
         raise ValueError(
             f"{path / others[0]} is no part of an export. Move it, or choose another --out."
         )
@@ -67,7 +71,7 @@ def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Iter
         draft.mkdir()
         yield draft
         written = {entry.name for entry in draft.iterdir()}
-        check_output(path, overwrite, written)
+        check_output(path, overwrite, onnx="model.onnx" in written)
         if not path.exists():
             draft.rename(path)
             return
@@ -116,5 +120,18 @@ def _earlier_export(path: Path) -> set[str]:
     for files, manifest in ((_TFLITE, "model.tflite.json"), (_ONNX, "model.onnx.json")):
         names |= files if (path / manifest).exists() else set()
     if any((version / "manifest.json").exists() for version in _versions(path)):
-        names |= {_VERSIONS, "model.keras"} if names >= _TFLITE else {_VERSIONS}
+        is_bundle = names >= _TFLITE and _wrote_keras_file(path)
+        names |= {_VERSIONS, "model.keras"} if is_bundle else {_VERSIONS}
     return names | _TABLE if names and (path / "table.json").exists() else names
+
+
+def _wrote_keras_file(path: Path) -> bool:
+    """Whether model.keras has our mark, or stands beside a manifest from before there was one."""
+    if b'"min_runtime_version"' not in (path / "model.tflite.json").read_bytes():
+        return True
+    with (
+        contextlib.suppress(OSError, zipfile.BadZipFile),
+        zipfile.ZipFile(path / "model.keras") as file,
+    ):
+        return file.comment == b"keras-fame"
+    return False

@@ -1,9 +1,11 @@
-"""Collapse a saved model and export it for TF Serving and LiteRT."""
+"""Collapse a saved model and export it for TF Serving, LiteRT or ONNX Runtime."""
 
 import argparse
 import json
 import re
 import shutil
+import sys
+import warnings
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,18 +31,22 @@ _FLAGS = {
     "batch_size": "--batch-size",
     "class_names": "--class-names",
     "encoded_images": "--encoded-images",
+    "warmup": "--warmup",
 }
-_LEFT_OUT_BY_ONLY = {
-    "saved_model": ("quantization", "batch_size"),
-    "tflite": ("encoded_images", "warmup"),
+# The flags that each format takes, by the names of its writer's arguments.
+_OPTIONS = {
+    "saved_model": ("encoded_images", "warmup"),
+    "tflite": ("quantization", "tolerance", "batch_size"),
+    "onnx": (),
 }
+_DEFAULT_FORMATS = ["saved_model", "tflite"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL.keras", help="a model saved by Keras")
     add_output_arguments(parser)
-    add("--only", choices=["saved_model", "tflite"], help="write one format instead of both")
+    add("--only", choices=list(_OPTIONS), help="one format (default: all but onnx)")
     add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or a table")
     add_list(parser, "--class-names", "A,B", "a name for each class, in the output's order")
     add = parser.add_argument_group("SavedModel").add_argument
@@ -49,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("TFLite").add_argument
     add("--quantization", choices=["dynamic", "float16", "int8"], help="default: float32")
     add("--tolerance", type=float, default=0.05, help="mean error over spread (default: 0.05)")
-    add("--batch-size", type=int, metavar="N", help="fix the batch size (default: free)")
+    add("--batch-size", type=int, metavar="N", help="fix the batch size (default: the model's)")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -59,46 +65,45 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"Exporting to {args.out} would replace the model. Choose another --out.")
     if args.quantization == "int8" and args.calibration is None:
         raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
-    for option in _LEFT_OUT_BY_ONLY.get(args.only, ()):
-        if getattr(args, option):
+    formats = [args.only] if args.only else _DEFAULT_FORMATS
+    for option in (option for key in _OPTIONS.keys() - formats for option in _OPTIONS[key]):
+        if getattr(args, option) and option != "tolerance":  # That one has a default.
             flag = f"--{option.replace('_', '-')}"
             raise ValueError(f"{flag} does not apply with --only {args.only}. Leave one out.")
-    check_output(args.out, args.overwrite)
+    check_output(args.out, args.overwrite, onnx="onnx" in formats)
     labels, table = _labels(args), _beside(args.model, "table.json")
     data = args.calibration and read_calibration(args.calibration, table and table.parent)
 
-    from keras_fame import collapse, export
+    options = {key: {name: getattr(args, name) for name in _OPTIONS[key]} for key in formats}
+    if "tflite" in options:
+        options["tflite"] |= {"calibration_data": data, "sample": None}
 
-    results = {}
+    from keras_fame.export.internal import FORMATS, to_keras, write_formats
+
     with output_folder(args.out, args.overwrite) as folder:
         model = _load(args.model)
         try:
-            if args.only != "tflite":
-                extras = {"encoded_images": args.encoded_images, "warmup": args.warmup}
-                results["saved_model"] = export.to_saved_model(
-                    model, folder / "saved_model", sample=data, **extras, **labels
-                )
-            if args.only != "saved_model":
-                extras = {"tolerance": args.tolerance, "batch_size": args.batch_size}
-                results["model.tflite"] = export.to_tflite(
-                    model, folder / "model.tflite", args.quantization, data, **extras, **labels
-                )
+            with warnings.catch_warnings(record=True) as caught:
+                results = write_formats(model, folder, options, sample=data, **labels)
             if not args.only:
-                collapse(model).save(folder / "model.keras")
+                to_keras(model, folder / "model.keras")
                 if table:
                     shutil.copy(table, folder)
         except (ValueError, ImportError) as error:
             raise ValueError(_in_flags(str(error))) from error
-    for name, result in results.items():
-        name = latest_version(args.out) if name == "saved_model" else name
+    for warning in caught:
+        if warning.category is UserWarning:
+            print(f"keras-fame: warning: {_in_flags(str(warning.message))}", file=sys.stderr)
+    for key, result in results.items():
+        name = latest_version(args.out) if key == "saved_model" else FORMATS[key].name
         print(f"{args.out / name}: {_summary(result)}")
 
 
 def _load(path: Path) -> "keras.Model":
-    import keras
+    from keras_fame.export.internal import load_keras
 
     try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
+        return load_keras(path)
     except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
         unknown = re.findall(r"Could not locate \w+ '([^']+)'|(`Lambda`)", str(error))
         if not unknown:
@@ -137,4 +142,6 @@ def _summary(result: "ExportResult") -> str:
     rows = f"{checked['rows']} {'made-up ' * checked['made_up']}rows"
     if result.quantization_error is None:
         return f"largest error {result.error:.1e} of the output's scale, on {rows}"
-    return f"mean error {result.quantization_error:.2%} of the output's spread, on {rows}"
+    worst = ", ".join(f"{x:.3g} in {y}" for y, x in result.manifest["largest_difference"].items())
+    mean = f"{result.quantization_error:.2%} of the output's spread"
+    return f"mean error {mean}, on {rows}; largest error {worst}"

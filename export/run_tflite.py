@@ -44,7 +44,14 @@ class Runner:
             raise ValueError(f"{manifest_path} has a newer format. Use a newer run_tflite.py.")
         if self.manifest and self.manifest.get("sha256") != hashlib.sha256(content).hexdigest():
             raise ValueError(f"{manifest_path} describes another file. Copy the two together.")
-        interpreter = Interpreter(model_content=content, num_threads=threads)
+        try:
+            interpreter = Interpreter(model_content=content, num_threads=threads)
+        except ValueError as error:
+            needed = self.manifest.get("min_runtime_version") or "2.17"
+            raise ValueError(
+                f"{path} is damaged, or needs a newer runtime: TFLite {needed} or later, as in "
+                f"`pip install --upgrade ai-edge-litert`. The failure was: {error}".strip()
+            ) from error
         self._signature = interpreter.get_signature_runner()
         self._inputs = self._signature.get_input_details()
 

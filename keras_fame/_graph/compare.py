@@ -1,11 +1,12 @@
 """Measuring whether two models give the same predictions."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
 
-from keras_fame._graph.layers import descendants
+from keras_fame._graph.layers import carried_states, descendants
 from keras_fame._types import Nest, Tensor
 
 _ROWS = 8
@@ -13,12 +14,13 @@ _UNKNOWN_SIZE = 32
 _ROUNDING = {"float16": 2e-2, "bfloat16": 1e-1}
 
 
-def probe(inputs: Nest, rows: int = _ROWS) -> Nest:
+def probe(inputs: Nest, rows: int | None = None) -> Nest:
     """Return seeded arrays for symbolic inputs. The first row ends in zeros, as padding does."""
     random = np.random.default_rng(0)
 
     def draw(x: Tensor) -> np.ndarray:
-        shape = (rows, *(_UNKNOWN_SIZE if size is None else size for size in x.shape[1:]))
+        count = rows or x.shape[0] or _ROWS
+        shape = (count, *(_UNKNOWN_SIZE if size is None else size for size in x.shape[1:]))
         if x.dtype == "string":
             return random.choice(["a", "b"], shape).astype(object)
         if x.dtype == "uint8":
@@ -33,9 +35,24 @@ def probe(inputs: Nest, rows: int = _ROWS) -> Nest:
     return keras.tree.map_structure(draw, inputs)
 
 
+@contextlib.contextmanager
+def state_kept(*models: keras.Model) -> Iterator[None]:
+    """Undo what calling these models does to them, such as advancing a stateful layer."""
+    variables = [x for one in models for x in (*carried_states(one), *one.non_trainable_weights)]
+    before = [np.array(variable.numpy()) for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, before, strict=True):
+            if variable.numpy().tobytes() != value.tobytes():
+                variable.assign(value)
+
+
 def predict(model: keras.Model, inputs: Nest) -> Nest:
     """Call a model once in inference mode, without the tracing that `model.predict` costs."""
-    outputs = model(keras.tree.map_structure(keras.ops.convert_to_tensor, inputs), training=False)
+    tensors = keras.tree.map_structure(keras.ops.convert_to_tensor, inputs)
+    with state_kept(model):
+        outputs = model(tensors, training=False)
     return keras.tree.map_structure(keras.ops.convert_to_numpy, outputs)
 
 

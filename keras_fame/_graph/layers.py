@@ -80,9 +80,17 @@ def copy_weights(source: keras.Layer, copy: keras.Layer) -> None:
     for old, new in zip(source.weights, copy.weights, strict=True):
         new.assign(old.numpy())
         new.trainable = old.trainable
+    for old, new in zip(carried_states(source), carried_states(copy), strict=False):
+        new.assign(old.numpy())
     for layer in descendants(copy):
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()
+
+
+def carried_states(layer: keras.Layer) -> list[keras.Variable]:
+    """Return what stateful layers keep from one call to the next, which is in no weight."""
+    states = [part.states for part in descendants(layer) if isinstance(part, keras.layers.RNN)]
+    return [state for state in keras.tree.flatten(states) if state is not None]
 
 
 def describe(layer: keras.Layer) -> str:

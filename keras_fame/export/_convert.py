@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from keras_fame._graph.layers import descendants, describe
+from keras_fame._graph.layers import describe
 from keras_fame.export import _flatbuffer, _rows, _stages
+from keras_fame.export._blame import layer_at, remedy_for
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import SIGNATURE, Named, Serving, write_archive
 from keras_fame.export._staging import scratch_folder
+
+_NEED_CHANNELS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 
 def convert(
@@ -59,8 +62,7 @@ def quantize(
             )
         size = next(iter(specs.values())).shape[0] or _rows.batch_rows(rows)
         calibration = []
-        for start in range(0, _rows.count(rows), size):
-            batch = _rows.take(rows, np.arange(start, start + size) % _rows.count(rows))
+        for batch in _rows.full_batches(rows, size):
             for stage in stages[:body]:
                 batch |= {name: value.numpy() for name, value in stage(batch).items()}
             calibration.append({name: batch[name] for name in stages[body].specs})
@@ -95,12 +97,8 @@ def _without_false_alarms() -> Iterator[None]:
 
 def _explanation(message: str, serving: Serving) -> str:
     """Name the layer that the converter's first complaint comes from."""
-    layers = {layer.name: layer for part in serving.parts for layer in descendants(part)}
-    culprit = serving.trained
     scope = re.search(r'"([^"@]*/[^"@]*)@', message)
-    for part in scope[1].split("/")[:-1] if scope else ():
-        # A later call of a layer has a number after its name.
-        culprit = layers.get(part, layers.get(re.sub(r"_\d+$", "", part), culprit))
+    culprit = layer_at(scope[1] if scope else "", serving)
     operator = re.search(r"'tf\.(\w+)' op", message)
     if not operator:
         cause = re.sub(r"<unknown>.*?loc\(.*?\): ", "", message).strip().partition("\n")[0]
@@ -108,9 +106,12 @@ def _explanation(message: str, serving: Serving) -> str:
             f"{describe(culprit)} cannot be converted to TFLite. Replace it, or export a "
             f"SavedModel. The failure was: {cause[:300]}"
         )
-    is_loop = operator[1].startswith("TensorList")
-    remedy = "Fix `batch_size` and the sequence length" if is_loop else "Replace that operator"
+    if operator[1] in _NEED_CHANNELS and re.search(r"tf\.\w+\(tensor<(\?x)+\w+>", message):
+        return (
+            f"A layer before {describe(culprit)} hides the number of channels, which TFLite must "
+            "know. Give the model's input a fixed size, or export a SavedModel."
+        )
     return (
         f"{describe(culprit)} uses the operator {operator[1]}, which TFLite cannot run as a "
-        f"builtin. {remedy}, or export a SavedModel."
+        f"builtin. {remedy_for(operator[1])}, or export a SavedModel."
     )

@@ -1,5 +1,6 @@
 """Reading TFLite files, and joining the files of a model's stages into one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,11 @@ def operators(content: bytes) -> list[str]:
     return [_OPERATORS[codes[step.opcodeIndex]] for step in steps]
 
 
+def runtime_version(content: bytes) -> str | None:
+    """Return the oldest TFLite runtime that has the file's operators, as the converter noted it."""
+    return _noted_version(schema.ModelT.InitFromPackedBuf(content)) or None
+
+
 def join(contents: Sequence[bytes], body: int, outputs: Mapping[str, str]) -> bytes:
     """Wire files together by the names in their signatures.
 
@@ -27,6 +33,8 @@ def join(contents: Sequence[bytes], body: int, outputs: Mapping[str, str]) -> by
     """
     models = [schema.ModelT.InitFromPackedBuf(content) for content in contents]
     result = models[body]
+    newest = max(models, key=lambda x: list(map(int, re.findall(r"\d+", _noted_version(x)))))
+    _version_buffer(result).data = _version_buffer(newest).data
     tensors: list[Any] = []
     steps: list[Any] = []
     inputs: dict[str, int] = {}
@@ -58,6 +66,16 @@ def join(contents: Sequence[bytes], body: int, outputs: Mapping[str, str]) -> by
     builder = flatbuffers.Builder(sum(map(len, contents)))
     builder.Finish(result.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def _version_buffer(model: Any) -> Any:
+    entries = (entry for entry in model.metadata or () if entry.name == b"min_runtime_version")
+    return next((model.buffers[entry.buffer] for entry in entries), schema.BufferT())
+
+
+def _noted_version(model: Any) -> str:
+    data = _version_buffer(model).data
+    return "" if data is None else bytes(data).rstrip(b"\0").decode()
 
 
 def _move_resources(model: Any, target: Any) -> None:

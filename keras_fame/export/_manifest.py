@@ -1,5 +1,6 @@
 """What an export reports about itself."""
 
+import hashlib
 import json
 import math
 from collections.abc import Mapping
@@ -12,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 import keras_fame
-from keras_fame.export import _rows
 from keras_fame.export._serving import Serving
+from keras_fame.export._staging import staging_folder
 
 FORMAT_VERSION = 1
 
@@ -23,7 +24,7 @@ class ExportResult:
     """A file that was written, loaded again and compared with the source model.
 
     Attributes:
-        path: The SavedModel's version folder, or the `.tflite` file.
+        path: The SavedModel's version folder, or the `.tflite` or `.onnx` file.
         error: The largest difference from the source, as a share of the output's largest value.
         quantization_error: The mean difference from the source as a share of the output's spread,
             which `tolerance` limits. `None` without quantization.
@@ -37,7 +38,7 @@ class ExportResult:
 
 
 def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Return the entries that both formats share."""
+    """Return the entries that all formats share."""
     try:
         values = json.loads(json.dumps({**(metadata or {})}, allow_nan=False))
     except (TypeError, ValueError) as error:
@@ -56,12 +57,23 @@ def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dic
         "selected_aux": _selected_aux(serving.trained, values),
         "class_names": serving.class_names,
         "metadata": values,
-        "verified_on": {"rows": _rows.count(serving.rows), "made_up": not serving.has_sample},
+        "verified_on": {"rows": serving.row_count, "made_up": not serving.has_sample},
     }
 
 
 def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
     path.write_text(json.dumps(manifest, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+
+def write_with_manifest(path: Path, content: bytes, manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a file in place with its manifest, which is returned with the file's checksum."""
+    complete = {**manifest, "sha256": hashlib.sha256(content).hexdigest()}
+    with staging_folder(path.parent) as staging:
+        (staging / "model").write_bytes(content)
+        write_manifest(staging / "manifest", complete)
+        (staging / "manifest").replace(f"{path}.json")
+        (staging / "model").replace(path)
+    return complete
 
 
 def _parameters(model: keras.Model) -> int:

@@ -1,6 +1,7 @@
 """Reading the rows that calibrate and verify an export."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -15,6 +16,8 @@ Rows: TypeAlias = dict[str, np.ndarray]
 
 MAX_ROWS = 512
 
+_MAX_CALIBRATION_ROWS = 2**18
+_CALIBRATION_WORK = 2**36
 _BATCH_ROWS = 64
 _BATCH_VALUES = 2**22
 
@@ -26,21 +29,37 @@ def count(rows: Rows) -> int:
 def batch_rows(rows: Rows) -> int:
     """Return how many of these rows to run at once: fewer if they are large images."""
     values = sum(array[:1].size for array in rows.values())
-    return int(np.clip(_BATCH_VALUES // max(values, 1), 1, _BATCH_ROWS))
+    most = max(_BATCH_ROWS, count(rows) // _BATCH_ROWS)
+    return int(np.clip(_BATCH_VALUES // max(values, 1), 1, most))
+
+
+def calibration_limit(model: keras.Model, specs: Mapping[str, tf.TensorSpec]) -> int:
+    """Return how many rows to calibrate on: all that is affordable, as the rare ones set ranges."""
+    sizes = (math.prod(size or _BATCH_ROWS for size in spec.shape[1:]) for spec in specs.values())
+    work = sum(sizes) * max(sum(math.prod(weight.shape) for weight in model.weights), 1024)
+    return int(np.clip(_CALIBRATION_WORK // work, MAX_ROWS, _MAX_CALIBRATION_ROWS))
 
 
 def take(rows: Rows, index: Any) -> Rows:
     return {name: array[index] for name, array in rows.items()}
 
 
+def full_batches(rows: Rows, size: int) -> Iterator[Rows]:
+    """Yield batches of exactly this size. The last is filled up with the first rows."""
+    for start in range(0, count(rows), size):
+        yield take(rows, np.arange(start, start + size) % count(rows))
+
+
 def join(parts: list[Rows]) -> Rows:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def read_rows(data: Any, specs: Mapping[str, tf.TensorSpec], argument: str) -> Rows:
-    """Return up to `MAX_ROWS` rows: spread over an array, or the first ones of a dataset."""
+def read_rows(
+    data: Any, specs: Mapping[str, tf.TensorSpec], argument: str, limit: int = MAX_ROWS
+) -> Rows:
+    """Return up to `limit` rows: spread over an array, or in the first batches of a dataset."""
     parts: list[Rows] = []
-    room = MAX_ROWS
+    room = limit
     for batch in itertools.islice(batches(data), MAX_ROWS):
         arrays = _by_name(batch, specs, argument)
         sizes = {name: len(array) for name, array in arrays.items()}
@@ -56,7 +75,7 @@ def read_rows(data: Any, specs: Mapping[str, tf.TensorSpec], argument: str) -> R
         room -= count(part)
         if not room:
             break
-    if room == MAX_ROWS:
+    if room == limit:
         raise ValueError(f"`{argument}` has no rows. Pass a few hundred typical inputs.")
     return join(parts)
 

@@ -9,7 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_fame.export import _images, _rows
+from keras_fame._graph.layers import describe
+from keras_fame.export import _images, _rows, _server
 from keras_fame.export._manifest import ExportResult, describe_export, write_manifest
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import (
@@ -40,8 +41,9 @@ def to_saved_model(
     """Collapse a model and write it as the next version under `path`: `path/1`, then `path/2`.
 
     The version appears in one step, after it was loaded again and compared with `model`. The
-    signature `serving_default` has the model's input and output names and a free batch size.
-    Dropout, noise and augmentation layers are left out, and mixed precision becomes float32.
+    signature `serving_default` has the model's input and output names, and a free batch size
+    unless the model works with only one. Dropout, noise and augmentation layers are left out, and
+    mixed precision becomes float32.
 
     Args:
         model: A built model, or a `PercolativeModel` that has finished percolating.
@@ -59,35 +61,41 @@ def to_saved_model(
         metadata: JSON values to record in the version's `manifest.json`.
 
     Raises:
-        ValueError: If the model cannot be collapsed, or the export predicts something else. No
-            version is added then.
+        ValueError: If the model cannot be collapsed, needs an operator that TF Serving lacks, or
+            predicts something else once exported. No version is added then.
     """
     base = local_path(path)
     if (base / "saved_model.pb").exists() or base.is_file():
         raise ValueError(f"{base} is a model or file, not a folder of versions. Choose another.")
     serving = Serving(model, preprocessing, sample, class_names)
     manifest = describe_export(serving, metadata)
+    size = serving.required_batch_size
+    _check_fit_for_server(serving, encoded_images, warmup)
 
     def predict(inputs: Named) -> Named:
         return _with_labels(serving(inputs), serving.class_names)
 
-    endpoints: dict[str, Endpoint] = {SIGNATURE: (predict, serving.specs)}
+    endpoints: dict[str, Endpoint] = {SIGNATURE: (predict, serving.sized_specs(size))}
     requests = {SIGNATURE: serving.rows}
     if encoded_images:
         decode = _images.decoder(serving)
         endpoints[_images.SIGNATURE] = (lambda inputs: predict(decode(inputs)), _images.SPECS)
         pixels, requests[_images.SIGNATURE] = _images.examples(serving)
-    records = _warmup_records(requests) if warmup else []
+    records = _warmup_records(requests, size) if warmup else []
 
     # TensorFlow cannot load from every path, so the draft is verified in a temporary folder.
     with scratch_folder() as folder:
         draft = folder / "draft"
         write_archive(draft, endpoints, serving.parts)
         loaded = tf.saved_model.load(str(draft))
+        signatures = [loaded.signatures[name] for name in endpoints]
+        manifest["operators"] = _server.checked_operators(signatures, serving)
 
         def run(signature: str, rows: Rows) -> Rows:
             call = loaded.signatures[signature]
-            return in_batches(lambda x: call(**{k: tf.constant(v) for k, v in x.items()}), rows)
+            return in_batches(
+                lambda x: call(**{k: tf.constant(v) for k, v in x.items()}), rows, size
+            )
 
         error = serving.verified_error(run(SIGNATURE, serving.rows), "SavedModel")
         if encoded_images:
@@ -114,6 +122,26 @@ def to_saved_model(
     return ExportResult(version, error, None, manifest)
 
 
+def _check_fit_for_server(serving: Serving, encoded_images: bool, warmup: bool) -> None:
+    if encoded_images and serving.required_batch_size:
+        raise ValueError(
+            f"`encoded_images` needs a free batch size, but {describe(serving.trained)} works only "
+            f"on batches of {serving.required_batch_size} rows. Decode the images in the client."
+        )
+    for layer in serving.stateful[:1]:
+        if warmup:
+            raise ValueError(
+                f"{describe(layer)} is stateful, so warm-up requests would change its predictions. "
+                "Leave out `warmup`."
+            )
+        warnings.warn(
+            f"{describe(layer)} is stateful, so each request to a server changes the answer to the "
+            "next, from whichever client. For several clients, pass its state as an input and an "
+            "output, with `initial_state` and `return_state`.",
+            stacklevel=3,
+        )
+
+
 def _with_labels(outputs: Named, class_names: Mapping[str, list[str]]) -> Named:
     labels = {}
     for name, classes in class_names.items():
@@ -133,18 +161,19 @@ def _described(specs: Mapping[str, tf.TensorSpec]) -> dict[str, Any]:
     }
 
 
-def _warmup_records(requests: Mapping[str, Rows]) -> list[bytes]:
+def _warmup_records(requests: Mapping[str, Rows], batch_size: int | None) -> list[bytes]:
     try:
         from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
     except ImportError as error:
         raise ImportError("Warm-up requests need `pip install tensorflow-serving-api`.") from error
     records = []
     for signature, rows in requests.items():
-        for size in _WARMUP_ROWS:
+        batches = [_rows.take(rows, slice(size)) for size in _WARMUP_ROWS]
+        for batch in [next(_rows.full_batches(rows, batch_size))] if batch_size else batches:
             log = PredictionLog()
             request = log.predict_log.request
             request.model_spec.signature_name = signature
-            for name, array in _rows.take(rows, slice(size)).items():
+            for name, array in batch.items():
                 request.inputs[name].CopyFrom(tf.make_tensor_proto(np.asarray(array)))
             records.append(log.SerializeToString())
     return records

@@ -16,6 +16,7 @@ from keras_fame._graph.walk import is_graph
 from keras_fame._types import Nest, Tensor
 from keras_fame.export import _names, _rows
 from keras_fame.export._inference import ForInference
+from keras_fame.export._portable import plain_operations
 from keras_fame.export._rows import Rows
 
 SIGNATURE = "serving_default"
@@ -36,7 +37,10 @@ class Serving:
         trained: The model that the user passed.
         parts: The collapsed preprocessing, if any, and the collapsed model.
         specs: The inputs, with a free batch size.
-        rows: The inputs to verify on.
+        stateful: The layers that carry a state from one call to the next.
+        batch_size: The batch size that the model fixes, if any.
+        required_batch_size: The same, if the model works with no other.
+        rows: The inputs to verify on. With `calibrates`, they are as many as can be afforded.
         expected: The source's outputs for `rows`.
         class_names: The labels of each output that has some.
     """
@@ -50,8 +54,10 @@ class Serving:
         *,
         widen: Sequence[str] = ("float16", "bfloat16"),
         argument: str = "sample",
+        calibrates: bool = False,
+        keep_convolutions: bool = False,
     ) -> None:
-        self.trained = model
+        self.trained, self._keep_convolutions = model, keep_convolutions
         source = serving_path(model)
         if any(np.isnan(w.numpy()).any() for w in source.weights if "float" in w.dtype):
             raise ValueError(f"{describe(model)} has NaN weights, so its training diverged.")
@@ -73,13 +79,19 @@ class Serving:
             for name, x in zip(_names.input_names(self._structure), inputs, strict=True)
         }
         self.output_names = _names.output_names(self.parts[-1], source)
+        layers = (layer for part in self.parts for layer in descendants(part))
+        self.stateful = [layer for layer in layers if getattr(layer, "stateful", False)]
+        sizes = (x.shape[0] for part in self.parts for x in part.inputs)
+        self.batch_size: int | None = next(filter(None, sizes), None)
         self.has_sample = sample is not None
         if self.has_sample:
-            self.rows = _rows.read_rows(sample, self.specs, argument)
+            limit = _rows.calibration_limit(source, self.specs) if calibrates else _rows.MAX_ROWS
+            self.rows = _rows.read_rows(sample, self.specs, argument, limit)
         else:
             self.rows = dict(zip(self.specs, _made_up(inputs, self.parts), strict=True))
+        self.row_count = _rows.count(self.rows)
         try:
-            self.expected = in_batches(lambda x: self._apply(self._sources, x), self.rows)
+            self.expected = self._source_outputs()
         except (ValueError, tf.errors.OpError) as error:
             raise ValueError(
                 f"{describe(model)} fails on the rows that would verify its export. Pass inputs "
@@ -93,9 +105,45 @@ class Serving:
                     f"`{argument}`."
                 )
         self.class_names = _checked_classes(class_names, self.expected)
+        is_bound = self.batch_size and (self.stateful or not self._takes_any_batch(self.batch_size))
+        self.required_batch_size = self.batch_size if is_bound else None
 
     def __call__(self, inputs: Named) -> Named:
-        return self._apply(self.parts, inputs)
+        with plain_operations(self.parts, self._keep_convolutions):
+            return self._apply(self.parts, inputs)
+
+    def sized_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
+        return {
+            name: tf.TensorSpec((batch_size, *spec.shape[1:]), spec.dtype, name)
+            for name, spec in self.specs.items()
+        }
+
+    def require_numbers(self, kind: str) -> None:
+        for name in (name for name, spec in self.specs.items() if spec.dtype == tf.string):
+            raise ValueError(
+                f"Input '{name}' is text, and {kind} takes numbers. Export the part of the model "
+                "that follows the lookup, or export a SavedModel."
+            )
+
+    def _source_outputs(self) -> Rows:
+        with compare.state_kept(*self._sources):
+            return in_batches(lambda x: self._apply(self._sources, x), self.rows, self.batch_size)
+
+    def _takes_any_batch(self, size: int) -> bool:
+        """Whether a graph with a free batch size is right on a batch of another size than this."""
+        index = np.arange(size + 1) % self.row_count
+        try:
+            graph = tf.function(self.__call__, input_signature=[self.specs], autograph=False)
+            with compare.state_kept(*self.parts):
+                actual = graph(_rows.take(self.rows, index))
+            expected = _rows.take(self.expected, index)
+        except Exception:  # The model's own code may raise anything.
+            return False
+        outputs = [np.asarray(actual[name]) for name in expected]
+        return compare.scaled_error(outputs, list(expected.values())) <= self._tolerance()
+
+    def _tolerance(self) -> float:
+        return max(_TOLERANCE, *map(compare.rounding_tolerance, self._sources))
 
     def _apply(self, parts: Sequence[keras.Model], inputs: Named) -> Named:
         tensors = [tf.convert_to_tensor(inputs[name], x.dtype) for name, x in self.specs.items()]
@@ -107,9 +155,9 @@ class Serving:
     def verified_error(self, actual: Rows, kind: str) -> float:
         """Return the largest scaled difference from the source, if rounding explains it."""
         error = self.error(actual)
-        if error <= max(_TOLERANCE, *map(compare.rounding_tolerance, self._sources)):
+        if error <= self._tolerance():
             return error
-        again = in_batches(lambda x: self._apply(self._sources, x), self.rows)
+        again = self._source_outputs()
         advice = "If the rows it was checked on are far from real inputs, pass `sample`."
         if self.error(again) > _TOLERANCE:
             advice = "The model is random at inference. Remove any call with `training=True`."
@@ -144,11 +192,14 @@ def write_archive(
 
 
 def in_batches(function: Callable[[Rows], Named], rows: Rows, size: int | None = None) -> Rows:
-    parts, size = [], size or _rows.batch_rows(rows)
-    for start in range(0, _rows.count(rows), size):
-        outputs = function(_rows.take(rows, slice(start, start + size)))
-        parts.append({name: np.atleast_1d(np.asarray(value)) for name, value in outputs.items()})
-    return _rows.join(parts)
+    """Apply a function to all rows, in batches of exactly `size` if that is given."""
+    count, step = _rows.count(rows), _rows.batch_rows(rows)
+    batches = (_rows.take(rows, slice(start, start + step)) for start in range(0, count, step))
+    parts = [
+        {name: np.atleast_1d(np.asarray(value)) for name, value in function(batch).items()}
+        for batch in (_rows.full_batches(rows, size) if size else batches)
+    ]
+    return _rows.take(_rows.join(parts), slice(count if size and count % size else None))
 
 
 def _positional(function: Callable[[Named], Named], names: list[str]) -> Callable[..., Named]:

@@ -28,6 +28,14 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
+def file_path(path: str | os.PathLike[str], example: str) -> Path:
+    """Return where to write one file, which must not take the place of a folder or a source."""
+    path = local_path(path)
+    if path.is_dir() or path.suffix in (".keras", ".h5"):
+        raise ValueError(f"`path` must name a file such as {example}. Received: {path}")
+    return path
+
+
 def path_problem(path: Path) -> str | None:
     """Say why TensorFlow cannot load from this path, if it cannot."""
     if re.search(r"\[.+\]", str(path)):

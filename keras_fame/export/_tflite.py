@@ -1,22 +1,22 @@
 """TFLite files, in float or quantized."""
 
 import collections
-import hashlib
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
+from keras_fame._graph.layers import describe
 from keras_fame._validation import check_choice, check_count, check_number
 from keras_fame.export import _convert, _flatbuffer, _rows
-from keras_fame.export._manifest import ExportResult, describe_export, write_manifest
+from keras_fame.export._manifest import ExportResult, describe_export, write_with_manifest
+from keras_fame.export._quantization_error import accepted_error, largest_differences
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import SIGNATURE, ClassNames, Serving, in_batches
-from keras_fame.export._staging import local_path, staging_folder
+from keras_fame.export._staging import file_path
 
 _QUANTIZATIONS = ("dynamic", "float16", "int8")
 
@@ -46,13 +46,15 @@ def to_tflite(
         path: The file to write.
         quantization: `None` for float32, `"float16"` or `"dynamic"` for weights of 16 or 8 bits,
             or `"int8"` for weights and activations of 8 bits.
-        calibration_data: Typical inputs, which `"int8"` needs and of which up to 512 rows are
-            used: an array, a dict of arrays by input name, or a dataset.
-        sample: Inputs to verify on, in the same forms. By default `calibration_data`, and without
-            that they are made up.
+        calibration_data: Typical inputs, which `"int8"` needs: an array, a dict of arrays by input
+            name, or a dataset. The file predicts nothing beyond the range that they give. Between
+            512 and 262,144 rows are used, more for a smaller model.
+        sample: Inputs to verify on, in the same forms, of which up to 512 rows are used. By default
+            `calibration_data`, and without that they are made up.
         tolerance: The largest mean error to accept from quantization, as a share of each output's
             spread: its mean absolute deviation over the rows.
-        batch_size: A fixed batch size, which recurrent layers need. By default it is free.
+        batch_size: A fixed batch size, which recurrent layers need. By default it is that of the
+            model's input, and otherwise free.
         class_names: A name for each class, or a dict of them by output, for the manifest.
         preprocessing: A layer or model to run first. The file and the data then have its inputs.
         metadata: JSON values to record in the manifest.
@@ -61,10 +63,8 @@ def to_tflite(
         ValueError: If a layer has no builtin operator, or the error is too large. Nothing is
             written then.
     """
-    path = local_path(path)
+    path = file_path(path, "model.tflite")
     _check_options(quantization, calibration_data, tolerance, batch_size)
-    if path.is_dir() or path.suffix in (".keras", ".h5"):
-        raise ValueError(f"`path` must name a file such as model.tflite. Received: {path}")
     serving = Serving(
         model,
         preprocessing,
@@ -72,19 +72,22 @@ def to_tflite(
         class_names,
         widen=("float16", "bfloat16", "float64"),
         argument="calibration_data" if sample is None and quantization else "sample",
+        calibrates=sample is None and quantization == "int8",
+        keep_convolutions=True,
     )
     manifest = describe_export(serving, metadata)
-    specs = {}
-    for name, spec in serving.specs.items():
-        if spec.dtype == tf.string:
-            raise ValueError(
-                f"Input '{name}' is text, and a TFLite file takes numbers. Export the part of the "
-                "model that follows the lookup, or export a SavedModel."
-            )
-        specs[name] = tf.TensorSpec((batch_size, *spec.shape[1:]), spec.dtype, name)
+    serving.require_numbers("a TFLite file")
+    batch_size = batch_size or serving.batch_size
+    if serving.required_batch_size not in (None, batch_size):
+        raise ValueError(
+            f"{describe(model)} works only on batches of {serving.required_batch_size} rows. Leave "
+            f"out `batch_size`. Received: {batch_size}"
+        )
+    specs = serving.sized_specs(batch_size)
 
     content = _convert.convert(serving, serving, specs)
-    error = serving.verified_error(_run(content, serving.rows, batch_size), "TFLite file")
+    actual = _run(content, serving.rows, batch_size)
+    error = serving.verified_error(actual, "TFLite file")
     if quantization == "int8" and "WHILE" in _flatbuffer.operators(content):
         raise ValueError(
             "The converter crashes when it calibrates a loop, such as a recurrent layer's. Choose "
@@ -93,26 +96,26 @@ def to_tflite(
     quantization_error = None
     if quantization:
         rows = serving.rows if quantization == "int8" else None
-        if rows is not None and sample is not None:
-            rows = _rows.read_rows(calibration_data, serving.specs, "calibration_data")
+        if is_held_out := rows is not None and sample is not None:
+            limit = _rows.calibration_limit(serving.parts[-1], serving.specs)
+            rows = _rows.read_rows(calibration_data, serving.specs, "calibration_data", limit)
         content = _convert.quantize(serving, specs, quantization, rows)
         actual = _run(content, serving.rows, batch_size)
         error = serving.error(actual)
-        quantization_error = _accepted_error(actual, serving, quantization, tolerance)
+        quantization_error = accepted_error(
+            actual, serving, content, quantization, tolerance, is_held_out
+        )
 
     manifest |= {
         "signatures": {SIGNATURE: _signature(content)},
         "operators": dict(collections.Counter(_flatbuffer.operators(content))),
-        "sha256": hashlib.sha256(content).hexdigest(),
+        "min_runtime_version": _flatbuffer.runtime_version(content),
         "quantization": quantization,
         "error": error,
         "quantization_error": quantization_error,
+        "largest_difference": largest_differences(actual, serving),
     }
-    with staging_folder(path.parent) as staging:
-        (staging / "model").write_bytes(content)
-        write_manifest(staging / "manifest", manifest)
-        (staging / "manifest").replace(f"{path}.json")
-        (staging / "model").replace(path)
+    manifest = write_with_manifest(path, content, manifest)
     return ExportResult(path, error, quantization_error, manifest)
 
 
@@ -130,18 +133,14 @@ def _check_options(
 
 
 def _run(content: bytes, rows: Rows, batch_size: int | None) -> Rows:
-    size = _rows.count(rows)
-    if batch_size:
-        rows = _rows.take(rows, np.arange(size + -size % batch_size) % size)
     try:
         runner = Interpreter(model_content=content).get_signature_runner()
-        outputs = in_batches(lambda batch: runner(**batch), rows, batch_size)
+        return in_batches(lambda batch: runner(**batch), rows, batch_size)
     except (RuntimeError, ValueError) as error:
         raise ValueError(
             f"LiteRT cannot run the converted model, so it was discarded. A fixed `batch_size` may "
             f"help. The failure was: {error}"
         ) from error
-    return _rows.take(outputs, slice(size))
 
 
 def _signature(content: bytes) -> dict[str, Any]:
@@ -157,26 +156,3 @@ def _signature(content: bytes) -> dict[str, Any]:
         }
         for side, tensors in sides.items()
     }
-
-
-def _accepted_error(actual: Rows, serving: Serving, quantization: str, tolerance: float) -> float:
-    errors = {name: _share_of_spread(actual[name], y) for name, y in serving.expected.items()}
-    name = max(errors, key=errors.__getitem__)
-    if errors[name] > tolerance:
-        remedy = (
-            "Standardize the inputs inside the model" if serving.has_sample else "Pass `sample`"
-        )
-        raise ValueError(
-            f"{quantization} quantization changes output '{name}' by {errors[name]:.1%} of its "
-            f"spread on {'the given' if serving.has_sample else 'made-up'} rows, beyond the "
-            f"tolerance of {tolerance:.1%}, so no file was written. {remedy}, choose a milder "
-            "quantization, or raise `tolerance`."
-        )
-    return errors[name]
-
-
-def _share_of_spread(actual: np.ndarray, expected: np.ndarray) -> float:
-    finite = np.ma.masked_invalid(expected.astype("float64"))
-    spread = np.abs(finite - finite.mean(axis=0)).mean() or np.abs(finite).mean() or 1
-    error = np.abs(actual - finite.data)[~np.ma.getmaskarray(finite)].mean() / spread
-    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))

@@ -18,7 +18,11 @@ _SAMPLE_ROWS = 256
 
 
 def publish(
-    estimator: FaMeEstimator, table: TrainingTable, folder: Path, parameters: Mapping[str, Any]
+    estimator: FaMeEstimator,
+    table: TrainingTable,
+    folder: Path,
+    parameters: Mapping[str, Any],
+    onnx: bool = False,
 ) -> None:
     """Write an estimator that was trained on this table with these parameters."""
     classes = [str(label) for label in getattr(estimator, "classes_", [])] or None
@@ -26,7 +30,7 @@ def publish(
         estimator.columns_, classes, table.notation, table.layout, table.roles, parameters
     )
     selected = estimator.aux_names_[estimator.selected_aux_].tolist()
-    write_folder(estimator.model_, spec, table.main, folder, selected)
+    write_folder(estimator.model_, spec, table.main, folder, selected, onnx)
 
 
 def write_folder(
@@ -35,6 +39,7 @@ def write_folder(
     main: pd.DataFrame,
     folder: Path,
     selected_aux: Sequence[str] = (),
+    onnx: bool = False,
 ) -> None:
     """Write the model in every format, verifying each on rows of the main columns."""
     rows = main.iloc[:: max(1, len(main) // _SAMPLE_ROWS)]
@@ -53,6 +58,7 @@ def write_folder(
         metadata={**spec.metadata(), "selected_aux": list(selected_aux)},
         preprocessing=from_named_columns(spec.columns, spec.inputs),
         raw_sample=named,
+        onnx=onnx,
     )
     spec.save(folder)
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_fame
-from keras_fame.layers import FaMeDense, MultiplicativeNoise
+from keras_fame.layers import FaMeConv2D, FaMeDense, MultiplicativeNoise
 
 
 @pytest.fixture(scope="package")
@@ -37,3 +37,16 @@ def percolated(rows):
     aux = {"lab": rows[:, :1], "audit": rows[:, 1:3]}
     model.fit({"main": rows, "aux": aux}, rows[:, 0], batch_size=100, epochs=8, verbose=0)
     return model
+
+
+@pytest.fixture(scope="package")
+def convolutions():
+    """The kinds that Keras compiles with XLA on a CPU."""
+    keras.utils.set_random_seed(0)
+    stack = [
+        FaMeConv2D(4, 2, data_format="channels_first", bias_initializer="random_normal"),
+        keras.layers.Conv2D(8, 2, groups=4, padding="same", activation="tanh"),
+        keras.layers.Reshape((16, 8)),
+        keras.layers.Conv1D(4, 2, groups=2, padding="causal", dilation_rate=2),
+    ]
+    return keras.Sequential([keras.Input((4, 5, 5)), *stack])

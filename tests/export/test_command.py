@@ -1,11 +1,14 @@
-"""`keras-fame export`, and the output folder that it shares with the other commands."""
+"""`keras-fame export`."""
 
 import argparse
 import json
+import sys
+import zipfile
 from pathlib import Path
 
 import keras
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 
@@ -17,15 +20,13 @@ from keras_fame.export.internal import write_bundle
 from keras_fame.tabular._folder import write_folder
 from keras_fame_runtime.internal import Column, TableSpec
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
 
 def run(*arguments):
     parser = argparse.ArgumentParser()
     export.add_arguments(parser)
     export.run(parser.parse_args(list(arguments)))
-
-
-def contents(folder):
-    return {path.name: path.read_text() for path in Path(folder).iterdir()}
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +39,8 @@ def test_the_command_writes_every_format_and_reports_the_errors(classifier, rows
     np.savetxt("rows.csv", rows, delimiter=",", header="a,b,c,d,e,f", comments="")
     options = ["--quantization", "int8", "--calibration", "rows.csv", "--class-names", "x,y,z"]
     assert main(["export", "trained.keras", "--out", "out", *options]) == 0
-    assert "of the output's spread, on 100 rows" in capsys.readouterr().out
+    assert "of the output's spread, on 100 rows; largest error 0." in capsys.readouterr().out
+    assert not Path("out/model.onnx").exists()
 
     expected = classifier(rows).numpy()
     np.testing.assert_allclose(
@@ -47,6 +49,40 @@ def test_the_command_writes_every_format_and_reports_the_errors(classifier, rows
     labels = Runner("out/model.tflite").predict(rows)["label"]
     assert np.mean(labels == np.take(["x", "y", "z"], expected.argmax(axis=1))) > 0.9
     assert Path("out/saved_model/1/saved_model.pb").exists()
+
+    run("trained.keras", "--out", "out", "--overwrite", "--only", "saved_model")
+    assert "out/saved_model/2: largest error" in capsys.readouterr().out
+    assert [path.name for path in Path("out").iterdir()] == ["saved_model"]
+
+
+def test_onnx_is_written_when_asked_and_a_missing_extra_is_named(classifier, rows, monkeypatch):
+    run("trained.keras", "--out", "out", "--only", "onnx")
+    (actual,) = onnxruntime.InferenceSession("out/model.onnx").run(["scores"], {"Readings": rows})
+    np.testing.assert_allclose(actual, classifier(rows), atol=1e-6)
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(ValueError, match=r"pip install \"keras-fame\[onnx\]"):
+        run("trained.keras", "--out", "other", "--only", "onnx")
+
+
+def test_a_keras_file_holds_no_argument_that_the_oldest_keras_refuses():
+    entry = keras.Input((2, 3))
+    attended = keras.layers.MultiHeadAttention(1, 2)(entry, entry)
+    model = keras.Model(entry, keras.layers.Dense(1)(keras.layers.BatchNormalization()(attended)))
+    model.save("model.keras")
+    run("model.keras", "--out", "out")
+    with zipfile.ZipFile("out/model.keras") as file:
+        config = file.read("config.json").decode()
+    assert not [key for key in ("input_axes", "renorm", "use_gate", "sliding") if key in config]
+    x = np.arange(6.0).reshape(1, 2, 3)
+    np.testing.assert_allclose(keras.saving.load_model("out/model.keras")(x), model(x), atol=1e-6)
+
+
+def test_a_folder_that_a_newer_keras_wrote_is_exported():
+    run(str(FIXTURES / "train_v1/regression/model.keras"), "--out", "out", "--only", "tflite")
+    rows = np.ones((1, len(TableSpec.load(FIXTURES / "train_v1/regression").columns)))
+    expected = Runner(FIXTURES / "train_v1/regression/model.tflite").predict(rows)
+    for name, actual in Runner("out/model.tflite").predict(rows).items():
+        np.testing.assert_allclose(actual, expected[name], rtol=1e-5)
 
 
 def test_a_saved_percolative_model_exports_with_inputs_from_an_archive(percolated, rows):
@@ -113,6 +149,7 @@ def test_a_model_of_a_table_is_calibrated_on_its_columns_by_name(classifier, row
         (["trained.keras", "--calibration", "narrow.npy"], r"in --calibration it has \(3, 2\)"),
         (["trained.keras", "--only", "tflite", "--batch-size", "0"], "--batch-size must be"),
         (["trained.keras", "--only", "tflite", "--warmup"], "--warmup does not apply"),
+        (["trained.keras", "--only", "onnx", "--quantization", "dynamic"], "does not apply"),
         (["trained.keras", "--only", "saved_model", "--batch-size", "1"], "size does not apply"),
     ],
 )
@@ -131,52 +168,3 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, message):
         run(*arguments, "--out", "out")
     assert "\n" not in str(refusal.value)
     assert set(Path().iterdir()) == before
-
-
-@pytest.fixture
-def earlier():
-    Path("out").mkdir()
-    files = dict.fromkeys(["model.tflite.json", "model.tflite", "notes.txt"], "old")
-    for name, text in files.items():
-        Path("out", name).write_text(text)
-    return files
-
-
-def test_an_earlier_export_is_replaced_only_when_asked_and_other_files_stay(earlier):
-    with pytest.raises(ValueError, match="pass --overwrite"), output_folder("out"):
-        pytest.fail("The refusal must come before the work.")
-    with output_folder("out", overwrite=True) as folder:
-        (folder / "model.tflite.json").write_text("new")
-    assert contents("out") == {"model.tflite.json": "new", "notes.txt": "old"}
-
-
-def test_a_failure_while_replacing_restores_the_earlier_export(earlier, monkeypatch):
-    rename = Path.rename
-
-    def failing(source, target):
-        if source.name == "table.json":
-            raise OSError("disk full")
-        return rename(source, target)
-
-    def replace():
-        with output_folder("out", overwrite=True) as folder:
-            for name in ("model.tflite.json", "table.json"):
-                (folder / name).write_text("new")
-
-    monkeypatch.setattr(Path, "rename", failing)
-    with pytest.raises(OSError, match="disk full"):
-        replace()
-    assert contents("out") == earlier
-
-
-def test_a_folder_of_other_files_is_never_replaced():
-    with pytest.raises(ValueError, match="no earlier export"), output_folder(".", overwrite=True):
-        pytest.fail("The refusal must come before the work.")
-
-
-@pytest.mark.parametrize("name", ["model.keras", "report.html", "saved_model/7/saved_model.pb"])
-def test_a_users_file_with_the_name_of_an_output_is_not_deleted(earlier, name):
-    Path("out", name).parent.mkdir(parents=True, exist_ok=True)
-    Path("out", name).write_text("mine")
-    with pytest.raises(ValueError, match="no part of"), output_folder("out", overwrite=True):
-        pytest.fail("The refusal must come before the work.")

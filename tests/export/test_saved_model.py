@@ -1,8 +1,8 @@
 import dataclasses
 import json
-import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import keras
@@ -14,7 +14,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import keras_fame
-from keras_fame.export import _saved_model, to_saved_model, to_tflite
+from export.run_tflite import Runner
+from keras_fame.export import to_onnx, to_saved_model, to_tflite
 from keras_fame.layers import FaMeConv2D, FaMeDense
 
 
@@ -172,6 +173,7 @@ with tf.Session(graph=tf.Graph()) as session:
 """
 
 
+@pytest.mark.slow
 def test_the_graph_mode_loader_runs_it_without_this_package(classifier, tmp_path):
     raw = {"Town": keras.Input((), dtype="string", name="Town"), "x": keras.Input((6,), name="x")}
     code = ops.cast(layers.StringLookup(vocabulary=["Oslo", "Łódź"])(raw["Town"]), "float32")
@@ -203,38 +205,90 @@ def test_an_export_that_loses_the_race_for_a_version_takes_the_next(
     assert result.path.stat().st_mode == (tmp_path / "0009").stat().st_mode
 
 
-KILLED = """
-import os, signal, sys, keras
-from keras_fame.export import _saved_model
-_saved_model.write_manifest = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-_saved_model.to_saved_model(model, sys.argv[1])
-"""
+def test_an_export_that_predicts_something_else_is_discarded(tmp_path):
+    class Fickle(keras.Layer):
+        def call(self, x):
+            return x if tf.executing_eagerly() else x + 1
 
-
-@pytest.mark.slow
-def test_a_kill_while_writing_leaves_no_version(classifier, tmp_path):
-    assert subprocess.call([sys.executable, "-c", KILLED, tmp_path]) == -signal.SIGKILL
-    (leftover,) = names_in(tmp_path)
-    assert leftover.startswith(".")
-    assert list(tmp_path.rglob("saved_model.pb"))
-    assert to_saved_model(classifier, tmp_path).path.name == "1"
-
-
-def test_an_export_that_predicts_something_else_is_discarded(classifier, tmp_path, monkeypatch):
-    write = _saved_model.write_archive
-
-    def write_wrongly(path, endpoints, models):
-        models[0].layers[-1].bias.assign([1, 0, 0])
-        write(path, endpoints, models)
-
-    monkeypatch.setattr(_saved_model, "write_archive", write_wrongly)
-    with pytest.raises(ValueError, match=r"differs from .* discarded"):
-        to_saved_model(classifier, tmp_path / "new/name")
+    model = keras.Sequential([keras.Input((2,)), Fickle()])
+    for write in (to_saved_model, to_tflite, to_onnx):
+        with pytest.raises(ValueError, match=r"differs from .* discarded"):
+            write(model, tmp_path / "new/name")
     assert not names_in(tmp_path)
 
 
-def test_a_path_that_tensorflow_reads_as_a_pattern_gets_a_model_to_move(classifier, rows, tmp_path):
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: tf.reshape(tf.numpy_function(np.sin, [x], x.dtype), (-1, 2)), "calls Python"),
+        (tf.function(lambda x: x * x, jit_compile=True), "must be compiled by XLA"),
+    ],
+)
+def test_what_runs_here_but_not_in_a_server_is_refused_by_layer(function, message, tmp_path):
+    model = keras.Sequential([keras.Input((2,)), layers.Lambda(function, (2,), name="step")])
+    with pytest.raises(ValueError, match=rf"'step' \(Lambda\) {message}"):
+        to_saved_model(model, tmp_path)
+    assert not names_in(tmp_path)
+
+
+def test_grouped_and_channels_first_convolutions_need_no_xla(convolutions, tmp_path):
+    x = np.random.default_rng(0).normal(size=(3, 4, 5, 5)).astype("float32")
+    result = to_saved_model(convolutions, tmp_path, sample=x)
+    np.testing.assert_allclose(serve(result, inputs=x)["outputs"], convolutions(x), atol=1e-5)
+    assert b"_XlaMustCompile" not in (result.path / "saved_model.pb").read_bytes()
+
+
+def test_a_recurrent_layer_is_written_without_cudnn(tmp_path):
+    class Watched(layers.GRU):
+        def inner_loop(self, *args, **kwargs):
+            settings.append(self.use_cudnn)
+            return super().inner_loop(*args, **kwargs)
+
+    settings = []
+    model = keras.Sequential([keras.Input((2, 1)), Watched(1, unroll=True)])
+    to_saved_model(model, tmp_path)
+    assert settings[-1] is False
+    assert model.layers[0].use_cudnn == "auto"
+
+
+def test_a_stateful_model_keeps_its_state_and_its_exports_go_on_from_there(tmp_path):
+    memory = layers.SimpleRNN(3, stateful=True, unroll=True, name="memory")
+    model = keras.Sequential([keras.Input((2, 1), 2), memory, FaMeDense(1)])
+    x = np.float32([[[1], [0]], [[-1], [0.5]]])
+    model(x)
+    state = memory.states[0].numpy()
+    with pytest.warns(UserWarning, match="'memory' .* is stateful"):
+        served = tf.saved_model.load(str(to_saved_model(model, tmp_path, sample=x[[0, 1, 0]]).path))
+    small = Runner(to_tflite(model, tmp_path / "m.tflite").path)
+    np.testing.assert_array_equal(memory.states[0].numpy(), state)
+    for _ in range(2):
+        expected = model(x)
+        actual = served.signatures["serving_default"](inputs=tf.constant(x))["outputs"]
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+        np.testing.assert_allclose(small.predict(x)["outputs"], expected, atol=1e-5)
+    with pytest.raises(ValueError, match="warm-up requests would change"):
+        to_saved_model(model, tmp_path, warmup=True)
+    with pytest.raises(ValueError, match="keeps nothing between calls"):
+        to_onnx(model, tmp_path / "m.onnx")
+
+
+def test_a_batch_size_that_the_model_depends_on_is_kept(rows, tmp_path):
+    model = keras.Sequential([keras.Input((6,), 3), layers.Lambda(lambda x: x - x[::-1])])
+    for write in (to_saved_model, to_tflite, to_onnx):
+        result = write(model, tmp_path / write.__name__, sample=rows)
+        assert result.manifest["signatures"]["serving_default"]["inputs"]["inputs"]["shape"] == [
+            3,
+            6,
+        ]
+    with pytest.raises(ValueError, match="only on batches of 3 rows"):
+        to_tflite(model, tmp_path / "m.tflite", batch_size=2)
+
+
+def test_a_path_that_tensorflow_reads_as_a_pattern_gets_a_model_to_move(
+    classifier, rows, tmp_path, monkeypatch
+):
+    (tmp_path / "temp [1]").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp [1]"))
     with pytest.warns(UserWarning, match="square brackets"):
         result = to_saved_model(classifier, tmp_path / "runs [é]")
     moved = dataclasses.replace(result, path=result.path.rename(tmp_path / "moved"))

@@ -8,7 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 from keras import layers, ops
 
 import keras_fame
-from keras_fame.export import _rows, to_tflite
+from keras_fame.export import to_tflite
 from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
 
 QUANTIZATIONS = ["dynamic", "float16", "int8"]
@@ -70,6 +70,10 @@ def test_quantization_keeps_columns_of_very_different_scales(plant, quantization
     kernels = {np.dtype(t["dtype"]).name for t in tensors if list(t["shape"]) == [2, 600]}
     assert ("float16" if quantization == "float16" else "int8") in kernels
     assert result.manifest["operators"]["FULLY_CONNECTED"] == 2
+    assert result.manifest["largest_difference"]["outputs"] == pytest.approx(
+        np.abs(actual - expected).max(), abs=0.02
+    )
+    assert (result.manifest["min_runtime_version"] == "2.17.0") == (quantization == "dynamic")
     assert result.manifest["operators"].get("QUANTIZE", 0) == (quantization == "int8")
 
 
@@ -88,13 +92,13 @@ def test_too_large_an_error_is_refused_and_the_earlier_file_stays(classifier, ro
 
 
 def test_a_sample_beyond_the_calibrated_range_is_refused_by_default(classifier, rows, tmp_path):
-    with pytest.raises(ValueError, match=r"tolerance of 5\.0%"):
+    with pytest.raises(ValueError, match=r"tolerance of 5\.0%.* stays between .* Add such rows"):
         to_tflite(classifier, tmp_path / "m.tflite", "int8", rows / 10, sample=rows)
 
 
 def test_calibration_reaches_several_inputs_by_name(two_by_two, rows, tmp_path):
     inputs = {"narrow": rows[::-1] / 100, "wide": rows * 2}
-    dataset = tf.data.Dataset.from_tensor_slices((inputs, rows)).batch(30).repeat()
+    dataset = tf.data.Dataset.from_tensor_slices((inputs, rows)).batch(30)
     result = to_tflite(two_by_two, tmp_path / "m.tflite", "int8", dataset)
     size, alarm = two_by_two([inputs["wide"], inputs["narrow"]])
     assert share_of_spread(run(result, **inputs)["size"], size) < 0.05
@@ -120,15 +124,58 @@ class Batches(keras.utils.PyDataset):
         lambda x: Batches(),
     ],
 )
-def test_every_form_of_data_gives_the_same_rows(make):
-    x = normal(4, 6)
-    rows = _rows.read_rows(make(x), {"x": tf.TensorSpec((None, 6), name="x")}, "sample")
-    np.testing.assert_array_equal(rows["x"], x, strict=True)
+def test_every_form_of_data_gives_the_same_rows(make, tmp_path):
+    seen = []
+
+    def watch(x):
+        seen.extend(x.numpy() if tf.executing_eagerly() else ())
+        return x * np.nan  # That ends the export before its slow part.
+
+    x, model = normal(4, 6), keras.Sequential([keras.Input((6,)), layers.Lambda(watch)])
+    with pytest.raises(ValueError, match="NaN or infinite on every row"):
+        to_tflite(model, tmp_path / "m.tflite", sample=make(x))
+    np.testing.assert_array_equal(seen, x, strict=True)
 
 
-def test_rows_are_drawn_from_the_whole_of_a_long_array():
-    rows = _rows.read_rows(np.arange(10_000), {"x": tf.TensorSpec((None, 1), name="x")}, "sample")
-    assert (len(rows["x"]), rows["x"].min(), rows["x"].max()) == (512, 0, 9_999)
+def test_int8_reaches_the_rare_largest_predictions_or_warns_that_it_does_not(tmp_path):
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, kernel_initializer="ones")])
+    x = normal(5000, 1)
+    x[1] = 8
+    result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
+    assert run(result, inputs=x[1:2])["outputs"] == pytest.approx(8, abs=0.05)
+    assert result.manifest["largest_difference"]["outputs"] < 0.05
+    with pytest.warns(UserWarning, match=r"stays between .* where the model gives .* to 8\."):
+        result = to_tflite(model, tmp_path / "m.tflite", "int8", x[2:], sample=x[:500])
+    assert result.manifest["largest_difference"]["outputs"] > 4
+
+
+def test_int8_causal_attention_is_refused_for_its_mask(tmp_path):
+    entry = keras.Input((6, 4))
+    attended = layers.MultiHeadAttention(1, 4, name="look")(entry, entry, use_causal_mask=True)
+    with pytest.raises(ValueError, match=r"'look' .* masks values .* dynamic or float16"):
+        to_tflite(keras.Model(entry, attended), tmp_path / "m.tflite", "int8", normal(20, 6, 4))
+
+
+def test_upsampling_of_a_free_size_and_argmax_convert(tmp_path):
+    entry = keras.Input((None, None, 3))
+    scores = layers.Conv2D(4, 1)(layers.UpSampling2D((2, 3))(FaMeConv2D(4, 2)(entry)))
+    model, x = keras.Model(entry, ops.argmax(scores, -1)), normal(2, 4, 6, 3)
+    result = to_tflite(model, tmp_path / "m.tflite", sample=normal(1, 3, 3, 3))
+    np.testing.assert_array_equal(run(result, inputs=x)["outputs"], model(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: ops.repeat(x, 2, axis=1), "A layer before .* hides the number of channels"),
+        (lambda x: x + ops.cast(ops.argmax(x), "float32"), r"'step' .*`keras\.ops\.argmax`"),
+    ],
+)
+def test_a_refusal_names_what_the_user_wrote(function, message, tmp_path):
+    step = layers.Lambda(function, (None, None, 3), name="step")
+    model = keras.Sequential([keras.Input((None, None, 3)), step, layers.Conv2D(1, 1)])
+    with pytest.raises(ValueError, match=message):
+        to_tflite(model, tmp_path / "m.tflite")
 
 
 @pytest.mark.parametrize(
@@ -203,7 +250,7 @@ def test_a_recurrent_layer_converts_once_the_batch_is_fixed(tmp_path):
         to_tflite(model, tmp_path / "m.tflite")
     x = normal(7, 4, 3)
     with pytest.raises(ValueError, match="calibrates a loop"):
-        to_tflite(model, tmp_path / "m.tflite", "int8", x, batch_size=3)
+        to_tflite(keras.Sequential([keras.Input((4, 3), 3), model]), tmp_path / "m", "int8", x)
     result = to_tflite(model, tmp_path / "m.tflite", "float16", sample=x, batch_size=3)
     assert result.manifest["signatures"]["serving_default"]["inputs"]["inputs"]["shape"][0] == 3
     np.testing.assert_allclose(run(result, inputs=x[:3])["outputs"], model(x[:3]), atol=0.01)
@@ -242,6 +289,7 @@ def test_text_input_is_refused(tmp_path):
         to_tflite(model, tmp_path / "m.tflite")
 
 
+@pytest.mark.slow
 def test_contrast_normalization_and_whitening_ship_in_both_formats(tmp_path):
     x, whitening = 3 + normal(60, 3, 3, 2), keras_fame.layers.ZCAWhitening()
     whitening.adapt(x - 3)

@@ -1,0 +1,99 @@
+"""Measuring what quantization costs, and saying why when it is too much."""
+
+import warnings
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_fame._graph.layers import describe
+from keras_fame.export._blame import layer_at
+from keras_fame.export._rows import Rows
+from keras_fame.export._serving import Serving
+
+# Masks stand for minus infinity with -1e9 or less, which makes one 8-bit step wider than this.
+_MASK_STEP = 1e6
+_CAPPED_SHARE = 0.1
+
+
+def accepted_error(
+    actual: Rows,
+    serving: Serving,
+    content: bytes,
+    quantization: str,
+    tolerance: float,
+    is_held_out: bool,
+) -> float:
+    """Return the largest of the outputs' mean errors over their spread, or refuse it.
+
+    `is_held_out` says that the rows are others than those which calibrated the file.
+    """
+    capped = _capped(actual, serving) if is_held_out else None
+    errors = {name: _share_of_spread(actual[name], y) for name, y in serving.expected.items()}
+    name = max(errors, key=errors.__getitem__)
+    if errors[name] > tolerance:
+        raise ValueError(
+            f"{quantization} quantization changes output '{name}' by {errors[name]:.1%} of its "
+            f"spread on {'the given' if serving.has_sample else 'made-up'} rows, beyond the "
+            f"tolerance of {tolerance:.1%}, so no file was written. "
+            f"{_remedy(serving, content, capped)}, or raise `tolerance`."
+        )
+    if capped:
+        warnings.warn(f"{capped}.", stacklevel=3)
+    return errors[name]
+
+
+def largest_differences(actual: Rows, serving: Serving) -> dict[str, float]:
+    """Return each output's worst error, in its own units."""
+    return {
+        name: float(
+            np.ma.masked_invalid(np.abs(actual[name] - y.astype("float64"))).filled(0).max()
+        )
+        for name, y in serving.expected.items()
+    }
+
+
+def _share_of_spread(actual: np.ndarray, expected: np.ndarray) -> float:
+    finite = np.ma.masked_invalid(expected.astype("float64"))
+    spread = np.abs(finite - finite.mean(axis=0)).mean() or np.abs(finite).mean() or 1
+    error = np.abs(actual - finite.data)[~np.ma.getmaskarray(finite)].mean() / spread
+    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+
+
+def _remedy(serving: Serving, content: bytes, capped: str | None) -> str:
+    if not serving.has_sample:
+        return "Pass `sample`, choose a milder quantization"
+    for tensor in Interpreter(model_content=content).get_tensor_details():
+        is_mask = tensor["quantization"][0] > _MASK_STEP and tensor["quantization"][1] == 127
+        if is_mask and tensor["dtype"] == np.int8:
+            layer = layer_at(tensor["name"].split(";")[0], serving)
+            return (
+                f"{describe(layer)} masks values with a huge negative number, beside which 8 bits "
+                "cannot tell the others apart. Choose dynamic or float16 quantization"
+            )
+    if capped:
+        return f"{capped}, choose a milder quantization"
+    if all(map(_is_standardized, serving.rows.values())):
+        return "Choose a milder quantization"
+    return "Standardize the inputs inside the model, choose a milder quantization"
+
+
+def _is_standardized(rows: np.ndarray) -> bool:
+    """Whether every column has a fair share of the one 8-bit range that they all get."""
+    columns = np.ma.masked_invalid(rows.reshape(-1, rows.shape[-1]).astype("float64"))
+    spans = columns.ptp(axis=0)
+    return rows.dtype.kind != "f" or bool((spans[spans > 0] > columns.ptp() / 10).all())
+
+
+def _capped(actual: Rows, serving: Serving) -> str | None:
+    """Describe an output that stops short of the source's: int8 ends where calibration did."""
+    for name, expected in serving.expected.items():
+        known = np.isfinite(expected)
+        ours, theirs = (rows[known].astype("float64") for rows in (actual[name], expected))
+        shortfall = max(theirs.max() - ours.max(), ours.min() - theirs.min())
+        if shortfall > _CAPPED_SHARE * np.ptp(theirs) > 0:
+            return (
+                f"In int8, output '{name}' stays between {ours.min():.4g} and {ours.max():.4g}, "
+                f"where the model gives {theirs.min():.4g} to {theirs.max():.4g}. Add such rows to "
+                "`calibration_data`"
+            )
+    return None

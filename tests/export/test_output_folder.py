@@ -1,0 +1,176 @@
+"""The folder that the commands write, and what they say when memory or disk runs out."""
+
+import errno
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from _keras_fame_cli import demo, main
+from _keras_fame_cli._output import output_folder
+
+EARLIER = {"model.tflite.json": "old", "model.tflite": "old", "saved_model/1/manifest.json": "old"}
+USERS = {"notes.txt": "mine", "model.onnx": "mine", "saved_model/2024.txt": "mine"}
+NEW = {"model.tflite.json": "new", "saved_model/1/manifest.json": "new"}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(text)
+
+
+def contents(folder="out"):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+
+
+def publish(files=NEW, overwrite=True):
+    with output_folder("out", overwrite) as folder:
+        write(folder, files)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_publishing_again_adds_a_version_in_the_same_folder_and_keeps_the_users_files():
+    users = USERS | {"saved_model/1/notes.txt": "mine", "saved_model/7/saved_model.pb": "mine"}
+    write("out", EARLIER | users)
+    mounted = Path("out/saved_model").stat().st_ino
+    with pytest.raises(ValueError, match="pass --overwrite"), output_folder("out"):
+        pytest.fail("The refusal must come before the work.")
+    publish()
+    assert contents() == users | {
+        "model.tflite.json": "new",
+        "saved_model/1/manifest.json": "old",
+        "saved_model/8/manifest.json": "new",
+    }
+    assert Path("out/saved_model").stat().st_ino == mounted
+
+
+def test_a_saved_model_that_is_left_behind_gets_a_warning(capsys):
+    write("out", EARLIER)
+    publish({"model.tflite.json": "new"})
+    assert "saved_model/1 still holds the earlier model" in capsys.readouterr().err
+
+
+def test_a_failure_while_publishing_restores_the_earlier_export(monkeypatch):
+    rename = Path.rename
+
+    def failing(source, target):
+        if target.name == "2":
+            raise OSError("disk full")
+        return rename(source, target)
+
+    write("out", EARLIER)
+    monkeypatch.setattr(Path, "rename", failing)
+    with pytest.raises(OSError, match="disk full"):
+        publish()
+    assert contents() == EARLIER
+
+
+def test_a_folder_with_only_litter_or_an_empty_mount_point_is_free():
+    litter = {".DS_Store": "", "Thumbs.db": "", "saved_model/.gitkeep": ""}
+    write("out", litter)
+    publish(overwrite=False)
+    assert contents() == litter | NEW
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (USERS, "no earlier export"),
+        (EARLIER | {"report.html": "mine"}, "report.html is no part of"),
+        (EARLIER | {"model.onnx": "mine"}, "model.onnx is no part of"),
+        ({"model.tflite.json": "", "model.keras": "mine"}, "model.keras is no part of"),
+        ({"model.tflite.json": "", "saved_model/7/a": "mine"}, "saved_model is no part of"),
+    ],
+)
+def test_a_users_file_is_never_replaced(files, message):
+    write("out", files)
+    with pytest.raises(ValueError, match=message):
+        publish(NEW | {"model.onnx": "new"})
+    assert contents() == files
+
+
+def test_a_model_that_the_user_saved_over_ours_is_not_replaced(classifier):
+    classifier.save("trained.keras")
+    assert main(["export", "trained.keras", "--out", "out"]) == 0
+    with pytest.raises(ZeroDivisionError, match="not refused"), output_folder("out", True):
+        raise ZeroDivisionError("not refused")
+    classifier.save("out/model.keras")
+    with pytest.raises(ValueError, match=r"model\.keras is no part of"):
+        publish()
+    assert zipfile.is_zipfile("out/model.keras")
+
+
+def test_a_live_runs_temporary_folder_stays_and_only_an_old_one_without_an_owner_goes():
+    write("out", {".keras-fame-old/a": "", ".keras-fame-recent/a": ""})
+    os.utime("out/.keras-fame-old", (0, 0))
+    with output_folder("out", overwrite=True) as live:
+        write(live, NEW)
+        publish()
+    assert [path.name for path in Path("out").glob(".*")] == [".keras-fame-recent"]
+    assert Path("out/saved_model/2/manifest.json").exists()
+
+
+def python(code):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    return subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_output_and_the_next_removes_its_temporary_folder():
+    python(
+        "import os, _keras_fame_cli._output as o\n"
+        "with o.output_folder('out') as folder: (folder / 'a').touch(); os._exit(9)"
+    )
+    assert [path.name[:12] for path in Path().iterdir()] == [".keras-fame-"]
+    publish()
+    assert [path.name for path in Path().iterdir()] == ["out"]
+
+
+def test_a_bad_folder_is_refused_without_tensorflow():
+    Path("file").touch()
+    run = python(
+        "import sys, _keras_fame_cli; sys.modules['tensorflow'] = None\n"
+        "_keras_fame_cli.main(['train', 'file', '--target=y', '--out=file/out'])"
+    )
+    assert run.stderr.endswith("file is a file. Choose a folder for --out.\n")
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (MemoryError(), "Out of memory."),
+        (tf.errors.ResourceExhaustedError(None, None, "OOM when\nallocating"), "Out of memory."),
+        (tf.errors.ResourceExhaustedError(None, None, "a; No space left on device"), "No space"),
+        (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), "No space"),
+    ],
+)
+def test_a_lack_of_memory_or_disk_gives_one_line(error, message, monkeypatch, capfd):
+    def fail(args):
+        raise RuntimeError("A library's own error") from error
+
+    monkeypatch.setattr(demo, "run", fail)
+    assert main(["demo", "--out", "out"]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert line.startswith(f"keras-fame: error: {message}")
+
+
+def test_a_process_that_dies_without_a_word_still_gives_one_line():
+    run = python(
+        "import os, _keras_fame_cli as cli\n"
+        "cli.demo.run = lambda args: os._exit(134)\n"
+        "cli.main(['demo', '--out=out'])"
+    )
+    (line,) = run.stderr.splitlines()
+    assert "lack of memory" in line
