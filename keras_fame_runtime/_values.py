@@ -133,11 +133,12 @@ def _bounds_without_wild(values: np.ndarray) -> tuple[float, float] | None:
     if len(ordered) < _ENOUGH_ROWS or (low := ordered[few]) == (high := ordered[-1 - few]):
         return None
     quartiles = np.subtract(*np.quantile(ordered, [0.75, 0.25]))
+    middle, is_varied = np.median(ordered), len(np.unique(ordered)) >= _ENOUGH_VALUES
 
     def last_before_gap(tail: np.ndarray, start: float) -> float:
         spans = np.abs(tail[:-1] - start)
         # A long tail has wide gaps by nature, and so have a few levels.
-        is_compact = (spans < 6 * quartiles) & (len(np.unique(ordered)) >= _ENOUGH_VALUES)
+        is_compact = is_varied & (spans < min(6 * quartiles, 4 * abs(middle - start)))
         gaps = np.abs(np.diff(tail)) > np.where(is_compact, 4, 20) * spans
         return float(tail[gaps.argmax()] if gaps.any() else tail[-1])
 

@@ -156,7 +156,8 @@ def _totals(outline: Outline, rows: np.ndarray, in_body: np.ndarray, odd: np.nda
     odd, position = odd[candidates], np.arange(len(rows))[candidates]
     at_edge = np.minimum(position, len(rows) - 1 - position) < (1 if is_whole else _EDGE_ROWS)
     # Few rows stand at an edge, so a match there is less likely to be chance.
-    evidence = agreement.evidence + _OWN_LABEL * odd + at_edge * np.log10(len(body) / 2)
+    evidence = agreement.evidence + at_edge * np.log10(len(body) / 2)
+    evidence += _OWN_LABEL * (odd & (at_edge | agreement.is_sum))
     # The middle row of a regular series is its mean, so a mean needs a name of its own.
     is_mean = (odd & at_edge & agreement.in_most) | (
         (odd | (outline.has_names & at_edge)) & agreement.in_all
