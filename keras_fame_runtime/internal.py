@@ -14,6 +14,7 @@ from keras_fame_runtime._reading.frames import is_frame, to_pandas
 from keras_fame_runtime._reading.names import find_columns
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.numbers import numeric_codes
+from keras_fame_runtime._reading.votes import with_shown_notation
 from keras_fame_runtime._roles import MIN_LABELLED, Roles, TrainingTable, read_training_table
 from keras_fame_runtime._schema import (
     Column,
@@ -56,4 +57,5 @@ __all__ = [
     "to_pandas",
     "warn",
     "warn_about_unseen",
+    "with_shown_notation",
 ]

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from keras_fame.tabular._frames import as_frame, has_names
+from keras_fame.tabular._frames import as_frame, durations_in_seconds, has_names
 from keras_fame_runtime.internal import (
     Notation,
     check_classes,
@@ -21,6 +21,7 @@ from keras_fame_runtime.internal import (
     read_column,
     read_columns,
     to_matrix,
+    with_shown_notation,
 )
 
 
@@ -37,6 +38,7 @@ class Data:
         aux: The auxiliary columns, likewise.
         groups: An integer for each group.
         time: Integers in the order of time.
+        notation: How the main columns wrote their numbers and dates.
     """
 
     main: pd.DataFrame
@@ -47,6 +49,7 @@ class Data:
     aux: pd.DataFrame | None
     groups: np.ndarray | None
     time: np.ndarray | None
+    notation: Notation
 
     def take(self, rows: np.ndarray) -> "Data":
         def part(values: Any) -> Any:
@@ -79,8 +82,9 @@ def read_data(
     """Check and read the arguments of `fit`, and warn about columns that look like mistakes."""
     if y is None:
         raise ValueError("Training requires y to be passed, but the target y is None.")
-    main = read_columns(as_frame(X, "X"), Notation())
-    y = as_targets(y)
+    notation = with_shown_notation(cells := as_frame(X, "X"), Notation())
+    main = read_columns(cells, notation)
+    y = as_targets(y if classify else durations_in_seconds(y))
     if classify and y.ndim != 1:
         y = column_or_1d(y, warn=True)
     if aux is not None:
@@ -106,7 +110,7 @@ def read_data(
     targets[has_label] = values
     groups, time = _codes(groups, "groups"), _codes(time, "time")
     check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
-    return Data(main, has_names(X), targets, classes, has_label, aux, groups, time)
+    return Data(main, has_names(X), targets, classes, has_label, aux, groups, time, notation)
 
 
 def as_targets(y: Any) -> np.ndarray:

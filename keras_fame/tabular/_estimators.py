@@ -18,8 +18,8 @@ from keras_fame._types import Tensor
 from keras_fame.tabular import _recipe
 from keras_fame.tabular._data import Data, as_targets, is_present, read_data
 from keras_fame.tabular._encoder import Encoder, predict_matrix
-from keras_fame.tabular._frames import with_trained_names
-from keras_fame_runtime.internal import Notation, describe, select, to_matrix, warn_about_unseen
+from keras_fame.tabular._frames import durations_in_seconds, with_trained_names
+from keras_fame_runtime.internal import Notation, TableSpec, describe, to_matrix
 
 _SELECTIONS = ("natural_gradient", "simple_gradient", None)
 
@@ -105,7 +105,7 @@ class FaMeEstimator(BaseEstimator):
         inputs = keras.Input((len(columns),), name="features")
         outputs = to_output(trained.network(encoder(inputs)))
         self.model_ = keras.Model(inputs, outputs, name="table_model")
-        self.columns_ = columns
+        self.columns_, self._notation = columns, data.notation
         self.n_features_in_ = len(columns)
         self.__dict__.pop("feature_names_in_", None)
         if data.named:
@@ -124,8 +124,7 @@ class FaMeEstimator(BaseEstimator):
         check_is_fitted(self)
         named = hasattr(self, "feature_names_in_")
         X = with_trained_names(X, self.columns_, named, type(self).__name__)
-        table = select(X, self.columns_, Notation())
-        warn_about_unseen(table, self.columns_)
+        table = TableSpec(self.columns_, notation=getattr(self, "_notation", Notation())).read(X)
         return predict_matrix(self.model_, to_matrix(table, self.columns_), self.columns_)
 
     def __sklearn_tags__(self) -> Tags:
@@ -198,7 +197,7 @@ class FaMeRegressor(RegressorMixin, FaMeEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
         """R² on the rows that have a label."""
-        return _score(r2_score, y, self.predict(X), sample_weight, has_label)
+        return _score(r2_score, durations_in_seconds(y), self.predict(X), sample_weight, has_label)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
@@ -28,6 +29,22 @@ def as_frame(X: Any, name: str, dtype: Any = "numeric") -> pd.DataFrame:
     names = [str(label) for label in X.columns]
     find_columns(names, names)
     return X.set_axis(names, axis="columns")
+
+
+def durations_in_seconds(y: Any) -> Any:
+    """Targets with each duration as its seconds. NumPy would take times for nanoseconds."""
+    y = to_pandas(y)
+    if isinstance(y, pd.DataFrame):
+        columns = [durations_in_seconds(column) for _, column in y.items()]
+        return pd.concat(columns, axis="columns") if columns else y
+    values = np.asarray(y)
+    found = pd.api.types.infer_dtype(values.ravel(), skipna=True)
+    if found.startswith("datetime") or found in ("date", "period"):
+        raise ValueError("The target holds dates. Predict a duration instead.")
+    if not found.startswith("timedelta"):
+        return y
+    seconds = pd.to_timedelta(values.ravel()).total_seconds().to_numpy().reshape(values.shape)
+    return pd.Series(seconds, y.index, name=y.name) if isinstance(y, pd.Series) else seconds
 
 
 def with_trained_names(X: Any, columns: Sequence[Column], named: bool, owner: str) -> pd.DataFrame:

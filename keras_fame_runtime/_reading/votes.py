@@ -16,9 +16,10 @@ _ROWS = 200
 
 
 def with_shown_notation(
-    cells: pd.DataFrame, notation: Notation, kinds: Mapping[str, Kind]
+    cells: pd.DataFrame, notation: Notation, kinds: Mapping[str, Kind] | None = None
 ) -> Notation:
     """Fill in what is not known yet. Only number columns vote on the mark, and dates on theirs."""
+    kinds = kinds or {}
     voters = [
         name
         for name, dtype in cells.dtypes.items()
