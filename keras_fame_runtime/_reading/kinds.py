@@ -67,7 +67,8 @@ def _are_measured(words: pd.Series, plain: pd.Series, mostly: Callable[[pd.Serie
     many = len(words) > _FEW_CATEGORIES
     with_unit = matches(words, _WITH_UNIT) & ~plain
     quantities = with_unit | matches(words, _MAYBE_QUANTITY + f"|{_SEVERAL_NUMBERS}" * many)
-    if not (mostly(quantities | plain) and _vary_in_number(words[quantities | plain])):
+    numeric = quantities | plain
+    if not (mostly(numeric) and _vary_in_number(words[numeric], with_unit[numeric])):
         return False
     if many and mostly(with_unit | plain):
         return True
@@ -86,8 +87,10 @@ def warn_about_spellings(texts: pd.Series) -> None:
             return
 
 
-def _vary_in_number(texts: pd.Series) -> bool:
+def _vary_in_number(texts: pd.Series, with_unit: pd.Series) -> bool:
     """Whether the texts differ in their numbers and little else, unlike addresses or codes."""
-    shapes = texts.str.replace(r"[0-9.,]+", "0", regex=True).value_counts(normalize=True)
+    shapes = texts.str.replace(r"[0-9.,]+", "0", regex=True)
+    shapes = shapes.mask(with_unit, texts.str.replace(r"^\D*\d[\d.,' ]*", "", regex=True))
+    commonest = shapes.value_counts(normalize=True).head(_FEW_SHAPES)
     numbers = texts.str.replace(r"[^0-9]", "", regex=True)
-    return bool(numbers.nunique() > 1 and shapes.head(_FEW_SHAPES).sum() > 0.5)
+    return bool(numbers.nunique() > 1 and commonest.sum() > 0.5)

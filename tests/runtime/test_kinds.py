@@ -140,6 +140,7 @@ def test_what_may_be_measures_or_categories_gets_a_warning_until_it_is_said(read
         ["18-25", "26-40", "41-65"],
         [f"Store {n}" for n in range(30)],
         [f"E1{n}.9" for n in range(30)],
+        [f"2024A{n:03}" for n in range(30)],
         ["A1", "B2", "C3"],
     ],
 )
