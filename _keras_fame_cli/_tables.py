@@ -17,6 +17,7 @@ def add_role_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(parser, "--drop", "A,B", "columns to leave out")
     add_list(parser, "--categorical", "A,B", "columns that are categories, whatever they look like")
     add("--task", choices=["classification", "regression"], help="default: told from the target")
+    add("--weight", metavar="COLUMN", help="how much each row counts; not an input")
     held_out = parser.add_mutually_exclusive_group()
     held_out.add_argument("--group", metavar="COLUMN", help="hold out whole groups of rows")
     held_out.add_argument("--time", metavar="COLUMN", help="hold out the latest rows")
@@ -51,7 +52,8 @@ def read_for_training(args: argparse.Namespace) -> "TrainingTable":
     from keras_fame_runtime.internal import Roles, read_training_table
 
     columns = args.target, args.aux, args.drop, args.categorical, args.group, args.time
-    return read_training_table(args.table, Roles(*columns, args.task), *table_options(args))
+    roles = Roles(*columns, args.task, args.weight)
+    return read_training_table(args.table, roles, *table_options(args))
 
 
 def _items(text: str) -> list[str]:

@@ -41,16 +41,14 @@ def _train(args: argparse.Namespace, table: "TrainingTable") -> None:
         estimator = (FaMeClassifier if table.classify else FaMeRegressor)(
             steps=args.steps, tune=args.tune, random_state=args.seed, verbose=1
         )
-        comparison = compare(
-            estimator, table.main, table.target, table.aux, groups=table.groups, time=table.time
-        )
+        by_row = {"groups": table.groups, "time": table.time, "sample_weight": table.weights}
+        comparison = compare(estimator, table.main, table.target, table.aux, **by_row)
         print("Exporting and verifying the model", file=sys.stderr)
         publish(comparison.estimator, table, folder, estimator.get_params(), onnx=args.onnx)
         comparison.write_report(folder, f"Predicting {table.target.name} from {args.table.name}")
 
-    trained = "with" if comparison.best == "percolated" else "without"
     print(comparison.verdict)
-    print(f"Saved the network trained {trained} auxiliary columns. See {args.out / 'report.html'}")
+    print(f"Saved it in {args.out}. See {args.out / 'report.html'}")
 
 
 def _read(args: argparse.Namespace) -> "TrainingTable":

@@ -11,6 +11,7 @@ import pandas as pd
 
 from keras_fame_runtime._reading.frames import is_frame, to_pandas
 from keras_fame_runtime._spec import TableSpec
+from keras_fame_runtime._trust import Doubts
 
 _BATCH_VALUES = 250_000
 _MANIFEST_VERSION = 1
@@ -61,6 +62,7 @@ class TableRunner:
         self._signature = Interpreter(model_content=content).get_signature_runner()
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
+        Doubts.of(table, self.spec.columns, None).warn()
         outputs, classes = self._run(self.spec.matrix(table)), self.spec.classes
         if classes is None:
             return pd.DataFrame({"prediction": outputs[:, 0]}, table.index)

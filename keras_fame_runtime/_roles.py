@@ -38,9 +38,12 @@ class Roles:
     group: str | None = None
     time: str | None = None
     task: str | None = None
+    weight: str | None = None
 
     def names(self) -> list[str]:
-        single = [name for name in (self.target, self.group, self.time) if name is not None]
+        single = [
+            name for name in (self.target, self.group, self.time, self.weight) if name is not None
+        ]
         return [*single, *self.aux, *self.drop, *self.categorical]
 
 
@@ -54,6 +57,7 @@ class TrainingTable:
     aux: pd.DataFrame | None
     groups: pd.Series | None
     time: pd.Series | None
+    weights: pd.Series | None
     notation: Notation
     layout: Layout
     roles: Roles
@@ -94,7 +98,7 @@ def read_training_table(
     target = actual[roles.target]
     aux = list(dict.fromkeys(actual[name] for name in roles.aux))
     drop = [actual[name] for name in roles.drop]
-    order = [actual[name] for name in (roles.group, roles.time) if name is not None]
+    order = [actual[name] for name in (roles.group, roles.time, roles.weight) if name is not None]
     if target in {*aux, *drop, *order}:
         raise ValueError(
             f"The target {quoted(target)} cannot have another role. Name it only once."
@@ -108,6 +112,7 @@ def read_training_table(
 
     kinds: dict[str, Kind] = {actual[name]: "category" for name in roles.categorical}
     voters = [*([] if roles.task == "classification" else [target]), *main, *aux]
+    voters += [] if roles.weight is None else [actual[roles.weight]]
     notation = with_shown_notation(cells[voters], notation, kinds)
     time = None if roles.time is None else cells[actual[roles.time]]
     if time is not None and not notation.usual_dates:
@@ -122,6 +127,7 @@ def read_training_table(
         raise TableError("No main column is left to predict from.", Remedy.NO_MAIN)
     aux_table = _informative(read_columns(cells[aux], notation, kinds))
 
+    weights = None if roles.weight is None else cells[actual[roles.weight]]
     groups = None if roles.group is None else cells[actual[roles.group]]
     return TrainingTable(
         main_table,
@@ -130,6 +136,7 @@ def read_training_table(
         None if aux_table.empty else aux_table,
         None if groups is None else read_column(groups, notation, "category"),
         None if time is None else _read_order(time, notation),
+        None if weights is None else _read_weights(weights, notation, labels.notna()),
         notation,
         layout,
         roles,
@@ -155,6 +162,18 @@ def _informative(table: pd.DataFrame) -> pd.DataFrame:
             continue
         useless.append(name)
     return table.drop(columns=useless)
+
+
+def _read_weights(cells: pd.Series, notation: Notation, has_label: pd.Series) -> pd.Series:
+    weights = read_column(cells, notation, "number")
+    if (wrong := (weights < 0) | (weights.isna() & has_label)).any():
+        raise ValueError(
+            f"Column {quoted(cells.name)}, row {wrong.idxmax()}: a row with a target needs a "
+            "weight of 0 or more. Correct it."
+        )
+    if not weights[has_label].any():
+        raise ValueError(f"Column {quoted(cells.name)} gives no row with a target any weight.")
+    return weights
 
 
 def _read_order(cells: pd.Series, notation: Notation) -> pd.Series:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._messages import first_cell, quoted, warn
+from keras_fame_runtime._messages import quoted
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_columns
 from keras_fame_runtime._reading.frames import to_pandas
 from keras_fame_runtime._reading.kinds import Kind
@@ -92,7 +92,7 @@ def to_matrix(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     matrix = np.empty((len(table), len(columns)), "float32")
     for position, column in enumerate(columns):
         values = table[column.name]
-        if _is_ignored(column):
+        if is_ignored(column):
             matrix[:, position] = np.nan
         elif column.kind == "category":
             codes = values.cat.set_categories(list(column.categories)).cat.codes.to_numpy()
@@ -102,20 +102,7 @@ def to_matrix(table: pd.DataFrame, columns: Sequence[Column]) -> np.ndarray:
     return matrix
 
 
-def warn_about_unseen(table: pd.DataFrame, columns: Sequence[Column]) -> None:
-    """Warn about what a prediction has to do without."""
-    for column in columns:
-        values = table[column.name]
-        if len(values) >= _ENOUGH_ROWS and values.isna().all() and not _is_ignored(column):
-            warn(f"Column {quoted(column.name)} is empty.")
-        if column.categories and (unseen := values.notna() & ~values.isin(column.categories)).any():
-            warn(
-                f"{first_cell(values[unseen])} was not seen in training and counts as missing "
-                f"(rows with unseen values: {unseen.sum():,})."
-            )
-
-
-def _is_ignored(column: Column) -> bool:
+def is_ignored(column: Column) -> bool:
     return column.kind == "category" and not column.categories
 
 

@@ -18,7 +18,7 @@ from keras_fame_runtime._reading.files import Layout, read_cells
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._roles import Roles
-from keras_fame_runtime._schema import Column, select, to_matrix, warn_about_unseen
+from keras_fame_runtime._schema import Column, select, to_matrix
 
 FORMAT_VERSION = 2
 _FILE = "table.json"
@@ -95,9 +95,7 @@ class TableSpec:
             usual_decimal=trained.decimal,
             doubt_points=not is_alike and (sep == ";" or trained.decimal == ","),
         )
-        table = select(cells, self.columns, notation)
-        warn_about_unseen(table, self.columns)
-        return table
+        return select(cells, self.columns, notation)
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """The model's input for columns that are already read."""

@@ -96,9 +96,15 @@ def warn_about_far_values(columns: Sequence[Numbers]) -> None:
         _prompt(
             column,
             f"{column.first(chosen)} lies far outside the other values, {column.show(low)} to "
-            f"{column.show(high)}{count}{_likewise(others)}. Correct it if it is a mistake.",
+            f"{column.show(high)}{count}{_likewise(others)}. Training leaves out such values unless another column explains them.",
             column.show(column.values[chosen].iloc[0]),
         )
+
+
+def are_wild(values: np.ndarray) -> np.ndarray:
+    """Which of these are the few that lie far outside the rest. NaN is not."""
+    low, high = _bounds_without_wild(values[~np.isnan(values)]) or (-np.inf, np.inf)
+    return (values < low) | (values > high)
 
 
 def is_nines(value: float) -> bool:

@@ -22,14 +22,18 @@ from keras_fame_runtime._schema import (
     describe,
     select,
     to_matrix,
-    warn_about_unseen,
 )
 from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
+from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
+from keras_fame_runtime._values import are_wild
 
 __all__ = [
     "FORMAT_VERSION",
     "MIN_LABELLED",
+    "SERVED_COVERAGE",
+    "Calibration",
     "Column",
+    "Doubts",
     "Layout",
     "Notation",
     "Remedy",
@@ -39,6 +43,7 @@ __all__ = [
     "TableSpec",
     "TableWarning",
     "TrainingTable",
+    "are_wild",
     "as_floats",
     "check_classes",
     "check_columns",
@@ -56,6 +61,5 @@ __all__ = [
     "to_matrix",
     "to_pandas",
     "warn",
-    "warn_about_unseen",
     "with_shown_notation",
 ]

@@ -1,6 +1,16 @@
 """Tables: scikit-learn estimators, and a verdict on whether auxiliary columns help them."""
 
-from keras_fame.tabular._comparison import Comparison, compare
+from keras_fame.tabular._comparison.compare import Comparison, compare
+from keras_fame.tabular._cross_validation import LabelledKFold
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeRegressor
+from keras_fame_runtime import Column, TableWarning
 
-__all__ = ["Comparison", "FaMeClassifier", "FaMeRegressor", "compare"]
+__all__ = [
+    "Column",
+    "Comparison",
+    "FaMeClassifier",
+    "FaMeRegressor",
+    "LabelledKFold",
+    "TableWarning",
+    "compare",
+]

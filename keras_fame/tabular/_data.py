@@ -1,6 +1,7 @@
 """The arguments of `fit`, checked and read into one aligned set of rows."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +11,17 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from keras_fame.tabular._frames import as_frame, durations_in_seconds, has_names
+from keras_fame.tabular._task import Classification, Regression, Task
+from keras_fame.tabular._wild import without_wild_values
 from keras_fame_runtime.internal import (
     Notation,
     check_classes,
     check_columns,
     check_size,
-    describe,
     kind_of,
     quoted,
     read_column,
     read_columns,
-    to_matrix,
     with_shown_notation,
 )
 
@@ -32,9 +33,10 @@ class Data:
     Attributes:
         main: The main columns, as `read_columns` returns them.
         named: Whether the caller named the main columns.
-        targets: Positions in `classes`, or float64 values; 0 in a row without a label.
-        classes: The sorted labels, or `None` for regression.
+        task: What is predicted.
+        targets: Positions among the task's classes, or float64 values; any in an unlabelled row.
         has_label: One boolean for each row.
+        weights: One for each row. A row of weight 0 has no label, and is never learnt from.
         aux: The auxiliary columns, likewise.
         groups: An integer for each group.
         time: Integers in the order of time.
@@ -43,9 +45,10 @@ class Data:
 
     main: pd.DataFrame
     named: bool
+    task: Task
     targets: np.ndarray
-    classes: np.ndarray | None
     has_label: np.ndarray
+    weights: np.ndarray
     aux: pd.DataFrame | None
     groups: np.ndarray | None
     time: np.ndarray | None
@@ -55,29 +58,42 @@ class Data:
         def part(values: Any) -> Any:
             return None if values is None else values.take(rows, axis=0)
 
-        fields = ("main", "targets", "has_label", "aux", "groups", "time")
+        fields = ("main", "targets", "has_label", "weights", "aux", "groups", "time")
         return dataclasses.replace(self, **{name: part(getattr(self, name)) for name in fields})
 
-    def aux_input(self) -> np.ndarray | dict[str, np.ndarray] | None:
-        """The auxiliary columns in a form that gives each of them one gate."""
-        if self.aux is None:
-            return None
-        columns = describe(self.aux)
-        matrix = to_matrix(self.aux, columns)
-        if not any(column.categories for column in columns):
-            return matrix
-        parts = {}
-        for index, column in enumerate(columns):
-            values = matrix[:, [index]]
-            if column.categories:
-                one_hot = values == np.arange(len(column.categories))
-                values = np.where(np.isnan(values), values, one_hot)
-            parts[f"aux_{index:06}"] = values  # Keras sorts a dict by its keys.
-        return parts
+    def labelled(self) -> "Data":
+        return self if self.has_label.all() else self.take(np.flatnonzero(self.has_label))
+
+    def truth(self) -> np.ndarray:
+        return self.task.encode(self.targets)
+
+    def loss_weights(self) -> np.ndarray:
+        return self.weights * self.task.loss_weights(self.targets)
+
+    def informative(self) -> "Data":
+        """Without the rows from which a model would only learn its own mistakes.
+
+        Those have neither a label nor an auxiliary value. A classifier does gain from them, but
+        only where they resemble the labelled rows, which rows from another time need not.
+        """
+        useful = self.has_label | (self.task.teaches_itself and self.time is None)
+        if self.aux is not None:
+            useful = useful | self.aux.notna().any(axis=1).to_numpy()
+        useful = useful & (self.weights > 0)
+        return self if useful.all() else self.take(np.flatnonzero(useful))
 
 
 def read_data(
-    X: Any, y: Any, aux: Any, has_label: Any, groups: Any, time: Any, *, classify: bool
+    X: Any,
+    y: Any,
+    aux: Any = None,
+    has_label: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    *,
+    classify: bool,
+    class_weight: Any = None,
 ) -> Data:
     """Check and read the arguments of `fit`, and warn about columns that look like mistakes."""
     if y is None:
@@ -104,13 +120,22 @@ def read_data(
         check_size(aux)
 
     has_label = _labelled(y, has_label)
+    weights = _weights(sample_weight, has_label)
     labels = pd.DataFrame(y[has_label]).infer_objects().to_numpy().reshape(-1, *y.shape[1:])
     classes, values = _classes(labels) if classify else (None, _values(labels))
     targets = np.zeros((len(y), *values.shape[1:]), values.dtype)
     targets[has_label] = values
     groups, time = _codes(groups, "groups"), _codes(time, "time")
     check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
-    return Data(main, has_names(X), targets, classes, has_label, aux, groups, time, notation)
+
+    main, aux, is_wild = without_wild_values(main, aux, targets, has_label)
+    weights[is_wild] = 0
+    has_label = _enough(has_label & (weights > 0))
+    task: Task = Regression.of(values)
+    if classes is not None:
+        known = targets[has_label], weights[has_label]
+        task = Classification(classes, _class_weights(class_weight, classes, *known))
+    return Data(main, has_names(X), task, targets, has_label, weights, aux, groups, time, notation)
 
 
 def as_targets(y: Any) -> np.ndarray:
@@ -136,11 +161,57 @@ def _labelled(y: np.ndarray, has_label: Any) -> np.ndarray:
                 "Set has_label to False there."
             )
         present = given.astype(bool)
+    return _enough(present)
+
+
+def _enough(present: np.ndarray) -> np.ndarray:
     if present.sum() < 2:
         raise ValueError(
             f"Training needs at least 2 rows with a target, and found {present.sum()} sample(s)."
         )
     return present
+
+
+def _weights(sample_weight: Any, has_label: np.ndarray) -> np.ndarray:
+    """A row without a label needs no weight, and then gets the mean of the others."""
+    if sample_weight is None:
+        return np.ones(len(has_label))
+    weights = np.array(sample_weight, float)
+    weights = np.full(len(has_label), weights) if not weights.ndim else weights
+    if weights.shape != has_label.shape:
+        raise ValueError(
+            f"sample_weight has the shape {weights.shape}. Give one number for each of the "
+            f"{len(has_label)} rows of X."
+        )
+    weights[np.isnan(weights) & ~has_label] = weights[has_label].mean()
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(np.lexsort((~has_label, ~wrong))[0])
+        raise ValueError(f"sample_weight must be 0 or more, but is {weights[row]} in row {row}.")
+    if not weights[has_label].any():
+        raise ValueError("sample_weight is zero for all rows with a target. Raise some weights.")
+    return weights
+
+
+def _class_weights(
+    given: Any, classes: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    if given is None:
+        return np.ones(len(classes))
+    if isinstance(given, str) and given == "balanced":
+        totals = np.bincount(targets, weights, len(classes))
+        return np.divide(totals.mean(), totals, out=np.zeros(len(classes)), where=totals > 0)
+    if not isinstance(given, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {given!r}.")
+    unknown = [label for label in given if label not in classes.tolist()]
+    # A fold of a cross-validation may lack a class, so a spare key counts only beside a gap.
+    if unknown and any(label not in given for label in classes.tolist()):
+        raise ValueError(
+            f"class_weight has the key {unknown[0]!r}, but the classes are {classes.tolist()[:8]}."
+        )
+    found = np.array([given.get(label, 1) for label in classes.tolist()], float)
+    if not (np.isfinite(found).all() and found.min() >= 0 and found.any()):
+        raise ValueError(f"class_weight needs weights of 0 or more, not all 0. Received: {given!r}")
+    return found
 
 
 def _classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

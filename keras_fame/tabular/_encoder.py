@@ -7,13 +7,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_fame._types import Tensor
+from keras_fame._types import Nest, Tensor
 from keras_fame_runtime.internal import Column
 
 _CLIP = 5.0
+_CATEGORY_SCALE = 1.5
 _ENOUGH_GAPS = 5
 _DAY = 86_400
 _PERIODS = (_DAY, 7 * _DAY, 365.25 * _DAY)
+_AS_NUMBERS = ("number", "boolean", "date")
 _BATCH_VALUES = 4_000_000
 
 
@@ -23,6 +25,7 @@ class _Block:
 
     sources: np.ndarray
     formula: Callable[[Tensor], Tensor] | None  # None gives 1 where the column is missing.
+    is_discrete: bool
     mean: np.ndarray | None = None
     scale: np.ndarray | None = None
 
@@ -40,72 +43,84 @@ class _Block:
 
 
 class Encoder:
-    """Standardizes numbers and one-hot categories, and puts the mean in place of a missing value.
+    """Standardizes numbers, makes categories one-hot, and puts the mean in place of a gap.
 
     A date also gets the sine and cosine of its place in the day, week and year, for the periods
-    that training covers twice. A column with several gaps in training also gets a feature that
-    marks them. It is centred but not scaled up: the network would use a rare, large marker to
-    memorize those rows, and then err on every row in which the column is missing.
+    that training covers twice, and a time of day gets only such waves. A column with several gaps
+    in training also gets a feature that marks them. Features with two values are centred but not
+    standardized: a model would use a rare, large one to memorize its few rows.
+
+    Attributes:
+        sources: The position of the column that each feature comes from.
+        is_discrete: Whether each feature has only two values.
+        marks_gaps: Whether each feature is such a marker.
     """
 
     def __init__(self, columns: Sequence[Column], matrix: np.ndarray) -> None:
         blocks = _blocks(columns, matrix)
-        for block in blocks:
-            if block.mean is None:
-                _measure(block, matrix)
+        two_valued = [_measure(block, matrix) for block in blocks]
         # The TFLite converter turns a product with nothing but zeros into a broken file.
-        self._blocks = [block for block in blocks if np.any(block.scale)]
-        self._width = sum(len(block.sources) for block in self._blocks)
-        if not self._blocks:
-            raise ValueError(
-                "Every main column is constant or an identifier. Add a column to predict from."
-            )
+        used = [index for index, block in enumerate(blocks) if np.any(block.scale)]
+        self._blocks = [blocks[index] for index in used]
+        self.sources = np.array([source for b in self._blocks for source in b.sources], int)
+        self.marks_gaps = np.array([not b.formula for b in self._blocks for _ in b.sources], bool)
+        self.is_discrete = np.array([flag for index in used for flag in two_valued[index]], bool)
 
     def __call__(self, matrix: Tensor) -> Tensor:
-        # NaN goes first, because TFLite's arithmetic does not promise to preserve it.
-        filled, missing = _fill(matrix)
+        return self.from_filled(*fill(matrix))
+
+    def from_filled(self, filled: Tensor, missing: Tensor) -> Tensor:
         parts = [block(filled, missing) for block in self._blocks]
         return ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
     def transform(self, matrix: np.ndarray) -> np.ndarray:
-        return in_batches(self, matrix, self._width)
+        return in_batches(self, matrix, len(self.sources))
 
 
-def _measure(block: _Block, matrix: np.ndarray) -> None:
-    raw = in_batches(lambda batch: block.raw(*_fill(batch)), matrix, len(block.sources))
+def _measure(block: _Block, matrix: np.ndarray) -> np.ndarray:
+    """Set the block's mean and scale, unless it has them. Return which features are discrete."""
+    is_discrete = np.full(len(block.sources), block.is_discrete)
+    if block.mean is not None:
+        return is_discrete
+    raw = in_batches(lambda batch: block.raw(*fill(batch)), matrix, len(block.sources))
     block.mean, block.scale = np.zeros((2, len(block.sources)), "float32")
     for index, source in enumerate(block.sources):
         values = raw[~np.isnan(matrix[:, source]), index].astype("float64")
         # A feature that never varied keeps scale 0: training says nothing about its changes.
         if len(values) and values.std() > 1e-30 and np.ptp(values) > 0:
-            block.mean[index], block.scale[index] = values.mean(), 1 / values.std()
+            is_discrete[index] = np.isin(values, [values.min(), values.max()]).all()
+            spread = np.ptp(values) / 2 if is_discrete[index] else values.std()
+            block.mean[index] = values.mean()
+            block.scale[index] = _CATEGORY_SCALE if block.is_discrete else 1 / spread
+    return is_discrete
 
 
-def in_batches(function: Callable[[Tensor], Tensor], matrix: np.ndarray, width: int) -> np.ndarray:
+def in_batches(function: Callable[[Tensor], Nest], matrix: np.ndarray, width: int) -> Nest:
     """Call a function eagerly, which spares small tables the cost of tracing it."""
     size = max(1, _BATCH_VALUES // max(width, 256))
     result = None
     for start in range(0, max(len(matrix), 1), size):
-        part = ops.convert_to_numpy(function(ops.convert_to_tensor(matrix[start : start + size])))
-        if result is None:
-            result = np.empty((len(matrix), *part.shape[1:]), part.dtype)
-        result[start : start + size] = part
-    assert result is not None
-    return result
+        outputs = function(ops.convert_to_tensor(matrix[start : start + size]))
+        parts = [ops.convert_to_numpy(part) for part in keras.tree.flatten(outputs)]
+        result = result or [np.empty((len(matrix), *p.shape[1:]), p.dtype) for p in parts]
+        for whole, part in zip(result, parts, strict=True):
+            whole[start : start + size] = part
+    return keras.tree.pack_sequence_as(outputs, result)
 
 
-def predict_matrix(model: keras.Model, matrix: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
+def predict_matrix(model: keras.Model, matrix: np.ndarray, columns: Sequence[Column]) -> Nest:
     return in_batches(model, matrix, sum(len(column.categories) + 1 for column in columns))
 
 
-def _fill(matrix: Tensor) -> tuple[Tensor, Tensor]:
+def fill(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Zeros for NaN, which TFLite's arithmetic does not promise to preserve, and ones there."""
     missing = ops.isnan(matrix)
     return ops.where(missing, 0.0, matrix), ops.cast(missing, "float32")
 
 
 def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
     gaps = np.isnan(matrix)
-    numbers = [index for index, column in enumerate(columns) if column.kind != "category"]
+    numbers = [index for index, column in enumerate(columns) if column.kind in _AS_NUMBERS]
     levels = [
         (index, code)
         for index, column in enumerate(columns)
@@ -114,9 +129,7 @@ def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
     waves = [
         (index, period, phase)
         for index, column in enumerate(columns)
-        if column.kind == "date" and not gaps[:, index].all()
-        for period in _PERIODS
-        if _covers(matrix[~gaps[:, index], index], period)
+        for period in _periods(column, matrix[~gaps[:, index], index])
         for phase in (0, np.pi / 2)
     ]
     marked = np.flatnonzero((gaps.sum(axis=0) >= _ENOUGH_GAPS) & ~gaps.all(axis=0))
@@ -128,15 +141,23 @@ def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
         angle = ops.multiply(ops.mod(seconds, periods), 2 * np.pi / periods)
         return ops.sin(ops.add(angle, phases))
 
+    def one_hot(values: Tensor) -> Tensor:
+        return ops.cast(ops.equal(values, codes), "float32")
+
+    wave_scale = np.full_like(periods, 2**0.5)
     blocks = [
-        _Block(np.array(numbers, "int32"), lambda values: values),
-        _Block(level_sources.astype("int32"), lambda x: ops.cast(ops.equal(x, codes), "float32")),
-        _Block(wave_sources.astype("int32"), wave, 0 * periods, np.full_like(periods, 2**0.5)),
-        _Block(marked.astype("int32"), None, gap_shares, np.ones_like(gap_shares)),
+        _Block(np.array(numbers, "int32"), lambda values: values, False),
+        _Block(level_sources.astype("int32"), one_hot, True),
+        _Block(wave_sources.astype("int32"), wave, False, 0 * periods, wave_scale),
+        _Block(marked.astype("int32"), None, True, gap_shares, np.ones_like(gap_shares)),
     ]
     return [block for block in blocks if len(block.sources)]
 
 
-def _covers(seconds: np.ndarray, period: float) -> bool:
-    """Whether the times span two periods and fall at different places in them."""
-    return bool(np.ptp(seconds) >= 2 * period and np.ptp(seconds % period) > period / 10)
+def _periods(column: Column, seconds: np.ndarray) -> list[float]:
+    """Those in which the times fall at different places, and which dates also span twice."""
+    if column.kind not in ("date", "time") or not len(seconds):
+        return []
+    if column.kind == "time":
+        return [_DAY, _DAY / 2] if np.ptp(seconds) else []
+    return [p for p in _PERIODS if np.ptp(seconds) >= 2 * p and np.ptp(seconds % p) > p / 10]

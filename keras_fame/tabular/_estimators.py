@@ -1,12 +1,10 @@
 """scikit-learn estimators that train with auxiliary columns and predict without them."""
 
-import numbers
 import sys
 import time as clock
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
-import keras
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
@@ -14,20 +12,21 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from keras_fame._types import Tensor
-from keras_fame.tabular import _recipe
+from keras_fame.tabular._cross_validation import warn_if_placeholders_are_scored
 from keras_fame.tabular._data import Data, as_targets, is_present, read_data
-from keras_fame.tabular._encoder import Encoder, predict_matrix
+from keras_fame.tabular._encoder import predict_matrix
 from keras_fame.tabular._frames import durations_in_seconds, with_trained_names
-from keras_fame_runtime.internal import Notation, TableSpec, describe, to_matrix
+from keras_fame.tabular._training.recipe import Recipe, named_teachers
+from keras_fame.tabular._training.trainer import Progress, Trained, Trainer
+from keras_fame_runtime.internal import Doubts, Notation, TableSpec, to_matrix
 
-_SELECTIONS = ("natural_gradient", "simple_gradient", None)
+_FIT_METADATA = ("aux", "has_label", "groups", "time")
 
 
 class FaMeEstimator(BaseEstimator):
     """What the classifier and the regressor share."""
 
-    __metadata_request__fit: ClassVar = dict.fromkeys(("aux", "has_label", "groups", "time"), True)
+    __metadata_request__fit: ClassVar = dict.fromkeys(_FIT_METADATA, True)
     __metadata_request__score: ClassVar = {"has_label": True}
 
     def __init__(
@@ -38,12 +37,23 @@ class FaMeEstimator(BaseEstimator):
         tune: int = 0,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
+        teachers: Sequence[Any] | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.steps = steps
         self.selection = selection
         self.tune = tune
         self.random_state = random_state
         self.verbose = verbose
+        self.teachers = teachers
+        self.n_jobs = n_jobs
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release's pickle gets the defaults of the parameters added since."""
+        added = {"teachers": None, "n_jobs": None} | (
+            {"class_weight": None} if is_classifier(self) else {}
+        )
+        super().__setstate__(added | state)
 
     def fit(
         self,
@@ -53,6 +63,7 @@ class FaMeEstimator(BaseEstimator):
         has_label: Any = None,
         groups: Any = None,
         time: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Train on the main and auxiliary columns.
 
@@ -60,72 +71,50 @@ class FaMeEstimator(BaseEstimator):
             X: The main columns: an array of numbers, or a DataFrame that may also hold text,
                 booleans and dates. Cells may be missing.
             y: The targets. NaN or `None` marks a row without a label.
-            aux: Columns that exist only during training, in the same forms as `X`.
+            aux: Columns that exist only during training, in the same forms as `X`. Each has one
+                gate, a text column too. NaN means "not measured".
             has_label: One boolean for each row. Where it is false, `y` may hold anything.
-            groups: Rows with one value stay on one side of the inner validation.
-            time: Numbers or dates. The inner validation uses the latest rows.
+            groups: Rows with one value stay in one fold of the inner validation.
+            time: Numbers or dates. The inner validation's folds are stretches of time.
+            sample_weight: How much each row counts. A row of weight 0 is left out.
 
         Returns:
             This estimator.
         """
-        return self._train(self._read(X, y, aux, has_label, groups, time))
-
-    def _read(self, X: Any, y: Any, aux: Any, has_label: Any, groups: Any, time: Any) -> Data:
-        if self.steps is not None and not _is_count(self.steps, 1):
-            raise ValueError(f"steps must be None or a positive integer, not {self.steps!r}.")
-        if not _is_count(self.tune, 0):
-            raise ValueError(f"tune must be a number of trials, 0 or more, not {self.tune!r}.")
-        if self.selection not in _SELECTIONS:
-            raise ValueError(f"selection must be one of {_SELECTIONS}, not {self.selection!r}.")
-        return read_data(X, y, aux, has_label, groups, time, classify=is_classifier(self))
-
-    def _train(self, data: Data, chosen: Mapping[str, Any] | None = None) -> Self:
-        """Train on rows that are already read. `chosen` repeats an earlier fit's choices."""
-        columns = describe(data.main)
-        matrix = to_matrix(data.main, columns)
-        encoder = Encoder(columns, matrix)
-        targets, to_output = _training_targets(data)
-        rows = _recipe.Rows(
-            features=encoder.transform(matrix),
-            targets=targets,
-            has_label=data.has_label,
-            classes=None if data.classes is None else len(data.classes),
-            aux=data.aux_input(),
-            groups=data.groups,
-            time=data.time,
-        )
-        settings = {"steps": self.steps, "selection": self.selection, "tune": self.tune}
-        trained = _recipe.train(
-            rows,
-            int(check_random_state(self.random_state).randint(2**30)),
-            settings if chosen is None else {**chosen, "tune": 0},
-            _progress_printer() if self.verbose else None,
-        )
-
-        inputs = keras.Input((len(columns),), name="features")
-        outputs = to_output(trained.network(encoder(inputs)))
-        self.model_ = keras.Model(inputs, outputs, name="table_model")
-        self.columns_, self._notation = columns, data.notation
-        self.n_features_in_ = len(columns)
-        self.__dict__.pop("feature_names_in_", None)
-        if data.named:
-            self.feature_names_in_ = np.array(data.main.columns, object)
-        if data.classes is not None:
-            self.classes_ = data.classes
-        self.aux_names_ = np.array([] if data.aux is None else data.aux.columns, object)
-        self.selected_aux_ = np.asarray(trained.selected_aux, bool)
-        self.gate_history_ = trained.gate_history
-        self.history_ = trained.history
-        self.settings_ = trained.settings
-        self._flat_target = data.targets.ndim == 1
+        job = Job.of(self, X, y, aux, has_label, groups, time, sample_weight)
+        warn_if_placeholders_are_scored(y, has_label)
+        adopt(self, Trainer(job.progress).train(job.data, job.recipe, job.seed), job.data)
         return self
 
-    def _outputs(self, X: Any) -> np.ndarray:
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Whether each row is unlike the training rows, so that its prediction may be far off."""
+        self._require_checks()
+        return self._run(X)[1].unfamiliar()
+
+    def _require_checks(self) -> None:
+        check_is_fitted(self)
+        if not hasattr(self, "checked_model_"):
+            raise ValueError(
+                "This estimator was fitted by an earlier release, which kept no intervals or "
+                "checks. Fit it again."
+            )
+
+    def _run(self, X: Any) -> tuple[Any, Doubts]:
+        """The checked model's outputs by name, or those of an earlier release's only model."""
         check_is_fitted(self)
         named = hasattr(self, "feature_names_in_")
         X = with_trained_names(X, self.columns_, named, type(self).__name__)
         table = TableSpec(self.columns_, notation=getattr(self, "_notation", Notation())).read(X)
-        return predict_matrix(self.model_, to_matrix(table, self.columns_), self.columns_)
+        model = getattr(self, "checked_model_", self.model_)
+        outputs = predict_matrix(model, to_matrix(table, self.columns_), self.columns_)
+        if not isinstance(outputs, dict):
+            outputs = dict.fromkeys(("prediction", "probabilities"), outputs)
+        return outputs, Doubts.of(table, self.columns_, outputs.get("reasons"))
+
+    def _outputs(self, X: Any) -> dict[str, np.ndarray]:
+        outputs, doubts = self._run(X)
+        doubts.warn()
+        return outputs
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -137,23 +126,34 @@ class FaMeEstimator(BaseEstimator):
 class FaMeClassifier(ClassifierMixin, FaMeEstimator):
     """A classifier that can learn from columns it will not have when it predicts.
 
+    A committee of models learns the task, and one small network learns the committee's answers.
+
     Args:
-        steps: The number of training steps. By default it is chosen from the data, along with
-            other settings; giving it skips those choices.
+        steps: The percolated network's training steps; the student takes half as many again. By
+            default they grow with the labels.
         selection: How auxiliary columns are selected: `"natural_gradient"`, `"simple_gradient"`,
             or `None` to keep them all.
-        tune: The number of trials in a search for better settings.
-        random_state: An integer makes `fit` repeat exactly.
+        tune: The number of trials in a search for better settings of the percolated network.
+        random_state: An integer makes `fit` repeat exactly, if any `teachers` are seeded too.
         verbose: Whether to show progress on standard error.
+        teachers: Further scikit-learn estimators for the committee, or `(name, estimator)` pairs.
+            Copies of them learn from the encoded columns, and count as far as they earn it.
+        n_jobs: How many of the committee's models to fit at once, through joblib.
+        class_weight: A weight for each label, as a dict or `"balanced"`. The probabilities then
+            lean towards the heavier classes, and are no longer calibrated.
 
     Attributes:
         model_: A plain Keras model from a float32 matrix of raw columns to class probabilities.
+        checked_model_: The same with further outputs by name: `unfamiliar`, 1 or 0, and `reasons`,
+            which has such a flag for each column and one for a new combination of them.
+        committee_: A row for each member that counted: its out-of-fold `error`, as log loss or
+            RMSE, its `weight`, and the number of `scored_rows`.
         classes_: The labels, in the order of the probabilities.
         columns_: The `name`, `kind` and `categories` of each column of that matrix.
         aux_names_: The names of the auxiliary columns.
         selected_aux_: Whether each auxiliary column was kept.
         gate_history_: The probability of keeping each, `[epochs, auxiliary columns]`.
-        history_: The Keras logs, one value for each epoch.
+        history_: The percolated network's Keras logs, one value for each epoch.
         settings_: The settings that were given or chosen, for reading. Their names may change.
 
     Example:
@@ -163,9 +163,32 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
         ```
     """
 
+    def __init__(
+        self,
+        *,
+        steps: int | None = None,
+        selection: str | None = "natural_gradient",
+        tune: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        teachers: Sequence[Any] | None = None,
+        n_jobs: int | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+    ) -> None:
+        super().__init__(
+            steps=steps,
+            selection=selection,
+            tune=tune,
+            random_state=random_state,
+            verbose=verbose,
+            teachers=teachers,
+            n_jobs=n_jobs,
+        )
+        self.class_weight = class_weight
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`. A DataFrame's columns match by name."""
-        return self._outputs(X)
+        return self._outputs(X)["probabilities"]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label for each row."""
@@ -180,24 +203,38 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
 class FaMeRegressor(RegressorMixin, FaMeEstimator):
     """A regressor that can learn from columns it will not have when it predicts.
 
-    The arguments and attributes are those of `FaMeClassifier`, without `classes_`. `y` may have
-    several columns, and `model_` returns values in their units.
+    The arguments and attributes are those of `FaMeClassifier`, without `class_weight` and
+    `classes_`. `y` may have several columns, and `model_` returns values in their units.
+    `checked_model_` also returns `lower` and `upper`, the bounds of a 90 % interval.
 
     Example:
         ```py
         regressor = FaMeRegressor(random_state=0).fit(X, y, aux=lab_results)
-        regressor.predict(X_new)
+        lower, upper = regressor.predict_interval(X_new)
         ```
     """
 
     def predict(self, X: Any) -> np.ndarray:
         """Values in the target's units. A DataFrame's columns match by name."""
-        values = self._outputs(X).astype("float64")
-        return values[:, 0] if self._flat_target else values
+        return self._as_targets(self._outputs(X)["prediction"])
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds that hold this share of the targets: `(lower, upper)`, each shaped as `predict`.
+
+        Raises:
+            ValueError: If training had too few labels for the coverage.
+        """
+        self._require_checks()
+        outputs = self._outputs(X)
+        lower, upper = self._calibration.bounds(outputs, coverage)
+        return self._as_targets(lower), self._as_targets(upper)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
         """R² on the rows that have a label."""
         return _score(r2_score, durations_in_seconds(y), self.predict(X), sample_weight, has_label)
+
+    def _as_targets(self, values: np.ndarray) -> np.ndarray:
+        return (values[:, 0] if self._flat_target else values).astype("float64")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -205,15 +242,47 @@ class FaMeRegressor(RegressorMixin, FaMeEstimator):
         return tags
 
 
-def _training_targets(data: Data) -> tuple[np.ndarray, Callable[[Tensor], Tensor]]:
-    """What the network learns to predict, and the way from there to what the model returns."""
-    if data.classes is not None:
-        return data.targets, keras.layers.Identity(name="probabilities")
-    values = data.targets.reshape(len(data.targets), -1)
-    mean, spread = values[data.has_label].mean(axis=0), values[data.has_label].std(axis=0)
-    standardized = (values - mean) / np.where(spread > 0, spread, 1) * data.has_label[:, None]
-    to_units = keras.layers.Rescaling(spread.tolist(), mean.tolist(), name="prediction")
-    return standardized.astype("float32"), to_units
+class Job(NamedTuple):
+    """An estimator's parameters and the arguments of its `fit`, checked."""
+
+    data: Data
+    recipe: Recipe
+    seed: int
+    progress: Progress | None
+
+    @classmethod
+    def of(cls, estimator: FaMeEstimator, *arguments: Any) -> Self:
+        given, classify = estimator.get_params(deep=False), is_classifier(estimator)
+        teachers = named_teachers(given["teachers"], "predict_proba" if classify else "predict")
+        recipe = Recipe(
+            given["steps"], given["selection"], given["tune"], teachers, given["n_jobs"]
+        )
+        data = read_data(*arguments, classify=classify, class_weight=given.get("class_weight"))
+        seed = int(check_random_state(given["random_state"]).randint(2**30))
+        return cls(data, recipe, seed, _progress_printer() if given["verbose"] else None)
+
+
+def adopt(estimator: FaMeEstimator, trained: Trained, data: Data) -> None:
+    """Give an estimator the attributes of one that was fitted on this data."""
+    vars(estimator).pop("feature_names_in_", None)
+    if data.named:
+        estimator.feature_names_in_ = np.array(data.main.columns, object)
+    vars(estimator).update(
+        data.task.fitted_attributes(),
+        model_=trained.served.model,
+        checked_model_=trained.served.checked_model,
+        committee_=trained.committee,
+        columns_=list(trained.columns),
+        n_features_in_=len(trained.columns),
+        aux_names_=np.array([] if data.aux is None else data.aux.columns, object),
+        selected_aux_=trained.network.selected_aux,
+        gate_history_=trained.network.gate_history,
+        history_=trained.network.history,
+        settings_=trained.choices.as_dict(),
+        _calibration=trained.served.calibration,
+        _flat_target=data.targets.ndim == 1,
+        _notation=data.notation,
+    )
 
 
 def _score(
@@ -227,11 +296,7 @@ def _score(
     return float(metric(labels, predicted[present], sample_weight=weights))
 
 
-def _is_count(value: Any, least: int) -> bool:
-    return isinstance(value, numbers.Integral) and int(value) >= least
-
-
-def _progress_printer(every: float = 5.0) -> Callable[[str, float], None]:
+def _progress_printer(every: float = 5.0) -> Progress:
     """Print a line at the start and then every few seconds, which also suits a log file."""
     last = -np.inf
 

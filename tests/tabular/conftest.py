@@ -1,9 +1,7 @@
-import keras
 import numpy as np
 import pandas as pd
 import pytest
-
-from keras_fame.tabular import _recipe
+import tensorflow as tf
 
 
 @pytest.fixture(scope="session")
@@ -29,20 +27,11 @@ def plant():
 
 
 @pytest.fixture
-def fits(monkeypatch):
-    """Records what each fit is given, and puts least squares in place of training a network."""
-    calls = []
+def eager():
+    """For fits with `steps=4`, where tracing would take far longer than the steps themselves.
 
-    def train(rows, seed, settings, progress):
-        calls.append((rows, settings))
-        x, y = rows.features[rows.has_label], rows.targets[rows.has_label]
-        y = y if rows.classes is None else np.eye(rows.classes)[y]
-        solution = np.linalg.lstsq(np.c_[x, np.ones(len(x))], y, rcond=1e-4)[0]
-        network = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Dense(y.shape[1])])
-        network.set_weights([solution[:-1], solution[-1]])
-        gates = rows.aux.shape[1] if isinstance(rows.aux, np.ndarray) else len(rows.aux or {})
-        history = {"loss": [4.0, 3.0, 2.0, 1.0], "phase": [0.0, 1.0, 2.0, 3.0]}
-        return _recipe.Trained(network, history, np.ones((4, gates)), [1] * gates, dict(settings))
-
-    monkeypatch.setattr(_recipe, "train", train)
-    return calls
+    The committee is whole then, and the student is little more than its linear copy.
+    """
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)

@@ -8,8 +8,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from keras_fame.tabular import _charts
-from keras_fame.tabular._verdict import TITLES, figure
+from keras_fame.tabular._comparison import charts as _charts
+from keras_fame.tabular._comparison.verdict import TITLES, figure
 
 FORMAT_VERSION = 1
 
@@ -38,7 +38,7 @@ def _page(report: Mapping[str, Any]) -> str:
             f'<div class="wide" role="img" aria-label="{heading}">{svg}</div>'
             for heading, note, svg in _sections(report)
         ]
-    template = resources.files("keras_fame.tabular").joinpath("_report.html").read_text("utf-8")
+    template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     return string.Template(template).substitute(
         title=escape(report["title"]),
         effect=report["aux_effect"] or "",

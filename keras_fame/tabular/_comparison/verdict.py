@@ -12,6 +12,7 @@ TITLES = {
     "shuffled_aux": "the network with shuffled auxiliary columns",
     "linear": "a linear model",
     "boosting": "gradient boosting",
+    "guess": "a constant guess",
 }
 
 
@@ -37,22 +38,19 @@ class Losses:
     """Each model's loss on each held-out row.
 
     Attributes:
-        by_model: Squared errors, or 1 for each wrong label.
+        metric: `"RMSE"`, `"log loss"` or `"error rate"`.
+        by_model: Squared errors, log losses, or 1 for each wrong label.
         clusters: Rows with one value may err together, and so count as one observation.
-        squared: Whether the losses are squared errors.
+        weights: One for each row, with mean 1.
     """
 
+    metric: str
     by_model: Mapping[str, np.ndarray]
     clusters: np.ndarray
-    squared: bool
-
-    @property
-    def metric(self) -> str:
-        return "RMSE" if self.squared else "error rate"
+    weights: np.ndarray | float = 1.0
 
     def error(self, model: str) -> float:
-        mean = float(self.by_model[model].mean())
-        return mean**0.5 if self.squared else mean
+        return self._mean(model) ** 0.5 if self.metric == "RMSE" else self._mean(model)
 
     def difference(self, model: str, reference: str) -> Difference:
         """A paired t interval with cluster-robust variance, by the delta method for the RMSE."""
@@ -67,9 +65,25 @@ class Losses:
         margin = float(stats.t.ppf(0.975, count - 1) * standard_error)
         return Difference(value, value - margin, value + margin)
 
+    def _mean(self, model: str) -> float:
+        return float(np.mean(self.weights * self.by_model[model]))
+
     def _influence(self, model: str) -> np.ndarray:
-        centred = self.by_model[model] - self.by_model[model].mean()
-        return centred / (2 * self.error(model) or 1) if self.squared else centred
+        centred = self.weights * (self.by_model[model] - self._mean(model))
+        return centred / (2 * self.error(model) or 1) if self.metric == "RMSE" else centred
+
+
+def best_network(losses: Losses) -> str:
+    """Keep the auxiliary columns unless they did worse by half the interval's margin.
+
+    The committee has already weighed them on all training rows, which a few held-out ones should
+    not overrule by luck.
+    """
+    if "percolated" not in losses.by_model:
+        return "no_aux"
+    difference = losses.difference("percolated", "no_aux")
+    margin = 0.0 if difference.high is None else difference.high - difference.value
+    return "no_aux" if difference.value > margin / 2 else "percolated"
 
 
 def aux_effect(losses: Losses) -> str:
@@ -111,6 +125,17 @@ def simpler_sentence(losses: Losses, network: str) -> str:
     )
 
 
+def guess_sentence(losses: Losses, mistakes: Losses, network: str) -> str:
+    difference = losses.difference(network, "guess")
+    opening = "The model beats" if difference.is_gain else "The model does not clearly beat"
+    opening = "The model does worse than" if difference.is_loss else opening
+    figures = [
+        f"{each.metric} {_error(each, network)} against {_error(each, 'guess')}"
+        for each in {losses.metric: losses, mistakes.metric: mistakes}.values()
+    ]
+    return f"{opening} a constant guess: {', '.join(figures)}."
+
+
 def figure(value: float, metric: str, signed: bool = False) -> str:
     """An error or a difference of errors, as the verdict and the report print it."""
     if metric == "error rate":
@@ -126,7 +151,7 @@ def _error(losses: Losses, model: str) -> str:
 
 def _difference(losses: Losses, model: str, reference: str) -> str:
     difference = losses.difference(model, reference)
-    unit = "" if losses.squared else " points"
+    unit = " points" if losses.metric == "error rate" else ""
     text = f"difference {figure(difference.value, losses.metric, True)}{unit}"
     if difference.low is None or difference.high is None:
         return f"{text}; the held-out rows allow no interval"

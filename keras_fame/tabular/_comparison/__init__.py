@@ -1,0 +1,1 @@
+"""Models scored on the same held-out rows, the verdict on them, and its report."""

@@ -1,0 +1,192 @@
+"""Whether auxiliary columns help, and whether a network is needed, on rows held out of training."""
+
+import dataclasses
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from keras_fame.tabular._comparison import figures, verdict
+from keras_fame.tabular._comparison.candidates import Candidate, Guess, Peer, Student
+from keras_fame.tabular._data import Data
+from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor, Job, adopt
+from keras_fame.tabular._training.out_of_fold import OutOfFold
+from keras_fame.tabular._training.splits import assign_folds, clusters
+from keras_fame.tabular._training.trainer import Trainer
+from keras_fame_runtime.internal import MIN_LABELLED
+
+_HELD_OUT_ONE_IN = 4
+_STUDENTS = {"percolated": "kept", "no_aux": "dropped", "shuffled_aux": "shuffled"}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """What `compare` found.
+
+    Attributes:
+        verdict: The findings, in plain sentences.
+        aux_effect: `"helped"`, `"hurt"` or `"unclear"`; `None` without auxiliary columns.
+        metric: What `scores` calls the error: `"RMSE"` or `"error rate"`.
+        scores: A row for each of `"percolated"`, `"no_aux"`, `"shuffled_aux"`, `"linear"`,
+            `"boosting"` and `"guess"`: its held-out `error`, its `difference` from the error of
+            `"no_aux"`, and that difference's 95 % interval from `low` to `high`. Classifiers are
+            judged by `log_loss`, which has three such columns too, and also get `auc`.
+        best: The network to use: `"percolated"`, unless `"no_aux"` did better beyond luck.
+        estimator: That network, trained again on all rows unless `refit` was false.
+        held_out: The positions of the rows that no compared model saw.
+    """
+
+    verdict: str
+    aux_effect: str | None
+    metric: str
+    scores: pd.DataFrame = field(repr=False)
+    best: str
+    estimator: FaMeClassifier | FaMeRegressor = field(repr=False)
+    held_out: np.ndarray = field(repr=False)
+    _figures: dict[str, Any] = field(repr=False)
+
+    def write_report(self, folder: str | os.PathLike[str], title: str = "Comparison") -> None:
+        """Write a self-contained `report.html`, and its figures as `report.json`, into a folder."""
+        from keras_fame.tabular._comparison.report import write_report  # It loads Matplotlib.
+
+        write_report({"title": title, **self._figures}, Path(folder))
+
+
+def compare(
+    estimator: FaMeClassifier | FaMeRegressor,
+    X: Any,
+    y: Any,
+    aux: Any = None,
+    has_label: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    *,
+    refit: bool = True,
+) -> Comparison:
+    """Find out whether auxiliary columns help, and whether a simpler model would do.
+
+    A quarter of the rows, labelled or not, is held out: at random, by group, or the latest stretch
+    of time that has labels. The rest train the estimator with the auxiliary columns, without them
+    and with their rows shuffled, and a linear model, gradient boosting and a constant guess.
+
+    Args:
+        estimator: Its parameters apply to every network. It is left as it is.
+        X: As in `fit`, like `y`, `aux`, `has_label`, `groups`, `time` and `sample_weight`.
+        refit: Whether to train the better network again on all rows.
+
+    Returns:
+        The verdict, the figures behind it, and the better network.
+
+    Example:
+        ```py
+        comparison = compare(FaMeRegressor(random_state=0), X, y, aux=lab_results)
+        print(comparison.verdict)
+        comparison.estimator.predict(X_new)
+        ```
+    """
+    if not isinstance(estimator, FaMeEstimator):
+        raise TypeError(f"Expected a FaMeClassifier or FaMeRegressor, not {type(estimator)}.")
+    data, recipe, seed, progress = Job.of(
+        estimator, X, y, aux, has_label, groups, time, sample_weight
+    )
+    is_held_out = _hold_out(data, seed)
+    train, scored = data.take(np.flatnonzero(~is_held_out)), is_held_out & data.has_label
+    test = data.take(np.flatnonzero(scored))
+
+    def announce(what: str) -> None:
+        if progress:
+            print(f"Training {what}", file=sys.stderr, flush=True)
+
+    trainer = Trainer(progress)
+    students = {
+        name: Student(trainer, recipe, seed, treatment)
+        for name, treatment in _STUDENTS.items()
+        if data.aux is not None or name == "no_aux"
+    }
+    peers = {family: Peer(family, seed) for family in ("linear", "boosting")}
+    candidates: dict[str, Candidate] = {**students, **peers, "guess": Guess()}
+    unseen = {}
+    for name, candidate in candidates.items():
+        announce(verdict.TITLES[name])
+        candidate.fit(train)
+        known = test.truth(), test.loss_weights()
+        unseen[name] = OutOfFold(data.task, np.flatnonzero(scored), candidate.predict(test), *known)
+
+    losses, mistakes = _losses(unseen, test)
+    best = verdict.best_network(losses)
+    winner = students[best]
+    if refit:
+        announce(f"{verdict.TITLES[best]} again, on all rows")
+        winner = dataclasses.replace(winner, recipe=winner.trained.choices.repeated(recipe))
+        winner.fit(data)
+    fitted = clone(estimator)
+    adopt(fitted, winner.trained, winner.given(data))
+
+    shipped = figures.shipped(winner.trained, winner.given(data))
+    effect = None if data.aux is None else verdict.aux_effect(losses)
+    sentences = [
+        verdict.guess_sentence(losses, mistakes, best),
+        *([verdict.aux_sentence(losses)] if effect else []),
+        verdict.simpler_sentence(losses, best),
+        figures.shipped_sentence(shipped, best),
+    ]
+    scores = {name: figures.scores(name, each, losses, mistakes) for name, each in unseen.items()}
+    report = {
+        "verdict": sentences,
+        "aux_effect": effect,
+        "metric": mistakes.metric,
+        "judged_by": losses.metric,
+        "scores": scores,
+        "best": best,
+        "refit": refit,
+        "split": "group" if groups is not None else "time" if time is not None else "random",
+        "rows": {
+            "all": len(data.main),
+            "labelled": int(data.has_label.sum()),
+            "held_out": int(is_held_out.sum()),
+            "held_out_labelled": len(test.main),
+        },
+        **shipped,
+        **figures.errors(unseen[best]),
+    }
+    table = pd.DataFrame.from_dict(scores, orient="index", dtype=float)
+    held_out = np.flatnonzero(is_held_out)
+    return Comparison(
+        " ".join(sentences), effect, mistakes.metric, table, best, fitted, held_out, report
+    )
+
+
+def _hold_out(data: Data, seed: int) -> np.ndarray:
+    if data.targets.ndim > 1:
+        raise ValueError("A comparison takes one target column. Pass y with one dimension.")
+    if (labelled := data.has_label.sum()) < MIN_LABELLED:
+        raise ValueError(f"A comparison needs {MIN_LABELLED} rows with a target, not {labelled}.")
+    folds = assign_folds(
+        data.has_label,
+        _HELD_OUT_ONE_IN,
+        strata=data.task.strata(data.targets),
+        groups=data.groups,
+        time=data.time,
+        seed=seed,
+    )
+    if not folds.max():
+        raise ValueError("No rows can be held out: all with a target share one group or one time.")
+    for fold in range(folds.max() + 1 if data.time is None else 1):
+        if np.ptp(data.targets[data.has_label & (folds != fold)]) > 0:
+            return folds == fold
+    raise ValueError("The target has a single value in the rows left for training. It must vary.")
+
+
+def _losses(unseen: dict[str, OutOfFold], test: Data) -> tuple[verdict.Losses, verdict.Losses]:
+    """What the models are judged by, and their plain error. For numbers the two are one."""
+    task, weights = test.task, test.loss_weights()
+    rows = clusters(len(weights), test.groups, test.time), weights / weights.mean()
+    judged = {name: task.unit() * each.losses() for name, each in unseen.items()}
+    plain = {name: task.unit() * task.mistakes(e.answers, e.truth) for name, e in unseen.items()}
+    return verdict.Losses(task.judged_by, judged, *rows), verdict.Losses(task.metric, plain, *rows)

@@ -1,0 +1,86 @@
+"""Cross-validation that trains on unlabelled rows and scores only labelled ones."""
+
+import inspect
+import warnings
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.multiclass import type_of_target
+
+from keras_fame._validation import check_count
+from keras_fame.tabular._data import as_targets, is_present
+from keras_fame.tabular._training.splits import assign_folds
+
+
+class LabelledKFold(BaseCrossValidator):
+    """Shuffled folds whose test rows all have a label, so that any scorer is right.
+
+    NaN or `None` in `y` marks an unlabelled row. Such rows train in every fold, unless `groups`
+    ties them to its test rows. Classes are spread evenly over the folds.
+
+    Args:
+        n_splits: The number of folds.
+        random_state: Fixes the folds.
+
+    Example:
+        ```py
+        cross_val_score(FaMeRegressor(), X, y, cv=LabelledKFold(), params={"aux": lab_results})
+        ```
+    """
+
+    __metadata_request__split: ClassVar = {"groups": True}
+
+    def __init__(
+        self, n_splits: int = 5, *, random_state: int | np.random.RandomState | None = 0
+    ) -> None:
+        self.n_splits = check_count("n_splits", n_splits)
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if y is None:
+            raise ValueError("LabelledKFold needs y, to tell which rows have a label.")
+        check_consistent_length(X, y, groups)
+        labelled = is_present(y := as_targets(y))
+        labels = pd.DataFrame(y[labelled]).infer_objects()
+        strata = None
+        if labelled.any() and type_of_target(labels.to_numpy()) in ("binary", "multiclass"):
+            strata = pd.factorize(y.ravel())[0]
+        seed = check_random_state(self.random_state).randint(2**30)
+        groups = None if groups is None else pd.factorize(np.asarray(groups))[0]
+        folds = assign_folds(labelled, self.n_splits, strata=strata, groups=groups, seed=seed)
+        if not 2 <= self.n_splits == folds.max() + 1:
+            raise ValueError(
+                f"n_splits={self.n_splits} must be at least 2, and at most the number of "
+                f"{'rows' if groups is None else 'groups'} with a label."
+            )
+        for fold in range(self.n_splits):
+            test = labelled & (folds == fold)
+            yield np.flatnonzero(~test if groups is None else folds != fold), np.flatnonzero(test)
+
+
+def warn_if_placeholders_are_scored(y: Any, has_label: Any) -> None:
+    """scikit-learn hands `has_label` to `fit` but not to its scorers, and nothing else shows it."""
+    if (
+        has_label is None
+        or not (is_present(as_targets(y)) & ~np.ravel(has_label).astype(bool)).any()
+    ):
+        return
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
+            warnings.warn(
+                "scikit-learn's scorers do not see has_label, so they may score the placeholders "
+                "in y as labels. Put NaN or None in y for unlabelled rows instead, and pass "
+                "cv=keras_fame.tabular.LabelledKFold().",
+                stacklevel=3,
+            )
+            return

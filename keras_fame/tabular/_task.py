@@ -1,0 +1,325 @@
+"""What is predicted. This is the one place that knows classes from numbers."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+from sklearn.base import clone
+
+from keras_fame._types import Tensor
+
+Answer = Callable[[np.ndarray], np.ndarray]
+"""From rows to answers."""
+
+_LEAST_PROBABILITY = 1e-6
+_SLOPE_PRIOR_SD = 0.15
+
+
+class Task(abc.ABC):
+    """Targets, and the two forms that training gives them.
+
+    *Answers*, `[rows, outputs]`, are class probabilities or standardized values. *Scores* are what
+    a network's last `Dense` layer returns: logits, or those same values.
+
+    Attributes:
+        outputs: The width of both.
+        free_outputs: How many of them vary independently.
+        is_coarse: Whether a label says little about its row's best answer, as a class does about
+            a probability. Models then have to pool more rows.
+        has_intervals: Whether a prediction has bounds.
+        teaches_itself: Whether a network gains from rows with neither label nor auxiliary value.
+        judged_by: The name of what `error` returns.
+        metric: The name of what `mistakes` measures.
+        estimator_type: scikit-learn's word for an estimator of this task.
+        output_name: The name of the served model's output.
+    """
+
+    outputs: int
+    free_outputs: int
+    is_coarse: ClassVar[bool]
+    has_intervals: ClassVar[bool]
+    teaches_itself: ClassVar[bool]
+    judged_by: ClassVar[str]
+    metric: ClassVar[str]
+    estimator_type: ClassVar[str]
+    output_name: ClassVar[str]
+
+    @abc.abstractmethod
+    def scaled_to(self, targets: np.ndarray) -> Self:
+        """The task for training on these targets."""
+
+    def fitted_attributes(self) -> dict[str, Any]:
+        """What scikit-learn expects of an estimator that was fitted for this task."""
+        return {}
+
+    @abc.abstractmethod
+    def encode(self, targets: np.ndarray) -> np.ndarray:
+        """Targets as the answers that would be exactly right."""
+
+    @abc.abstractmethod
+    def strata(self, targets: np.ndarray) -> np.ndarray | None:
+        """Values that a split should spread evenly."""
+
+    @abc.abstractmethod
+    def answers(self, scores: np.ndarray) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def scores(self, answers: np.ndarray) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def score_unit(self, remainder: np.ndarray) -> float:
+        """The unit in which a network should learn this part of the scores."""
+
+    @abc.abstractmethod
+    def loss(self) -> keras.Loss:
+        """The loss between answers and scores."""
+
+    @abc.abstractmethod
+    def row_losses(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """The same loss for each row."""
+
+    def unit(self) -> float:
+        """What turns a row's loss into the target's own units."""
+        return 1.0
+
+    def to_output(self, answers: np.ndarray) -> np.ndarray:
+        """Answers as a served model would give them."""
+        return answers
+
+    @abc.abstractmethod
+    def error(self, mean_loss: float) -> float:
+        """The mean of `row_losses` as people read it: the RMSE in the target's units, or as is."""
+
+    @abc.abstractmethod
+    def mistakes(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """Each row's squared error, or 1 if its likeliest class is wrong."""
+
+    @abc.abstractmethod
+    def loss_weights(self, targets: np.ndarray) -> np.ndarray:
+        """The factor on each row's weight that its target brings."""
+
+    @abc.abstractmethod
+    def from_output(self, output: np.ndarray) -> np.ndarray:
+        """A served model's output as answers."""
+
+    @abc.abstractmethod
+    def completed(self, free: np.ndarray) -> np.ndarray:
+        """Answers from estimates of their first `free_outputs` entries."""
+
+    @abc.abstractmethod
+    def link(self, fitted: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
+        """The way from a least-squares fit to answers, given its values for rows it did not see."""
+
+    @abc.abstractmethod
+    def calibration(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
+        """A correction of answers that are too sure or too timid on rows they did not see."""
+
+    @abc.abstractmethod
+    def fit_estimator(self, estimator: Any, x: np.ndarray, truth: np.ndarray, **fit: Any) -> Answer:
+        """Fit a copy of a scikit-learn estimator."""
+
+    @abc.abstractmethod
+    def output(self, scores: Tensor, name: str) -> Tensor:
+        """The served model's last stage."""
+
+
+@dataclass(frozen=True, eq=False)
+class Regression(Task):
+    """Numbers, which train standardized."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+
+    is_coarse, has_intervals, teaches_itself = False, True, False
+    judged_by = metric = "RMSE"
+    estimator_type = "regressor"
+    output_name = "prediction"
+
+    @classmethod
+    def of(cls, targets: np.ndarray) -> Self:
+        values = targets.reshape(len(targets), -1)
+        return cls(values.mean(axis=0), values.std(axis=0))
+
+    def __post_init__(self) -> None:
+        vars(self).update(outputs=len(self.mean), free_outputs=len(self.mean))
+
+    def scaled_to(self, targets: np.ndarray) -> Self:
+        return self.of(targets)
+
+    def encode(self, targets: np.ndarray) -> np.ndarray:
+        centred = targets.reshape(len(targets), -1) - self.mean
+        return centred / np.where(self.spread > 0, self.spread, 1)
+
+    def strata(self, targets: np.ndarray) -> None:
+        return None
+
+    def answers(self, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+    def scores(self, answers: np.ndarray) -> np.ndarray:
+        return answers
+
+    def score_unit(self, remainder: np.ndarray) -> float:
+        return float(max(remainder.std(), 1e-6))
+
+    def loss(self) -> keras.Loss:
+        return keras.losses.MeanSquaredError()
+
+    def row_losses(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return np.square(answers - truth).mean(axis=1)
+
+    def unit(self) -> float:
+        return float(np.square(self.spread).mean())
+
+    def to_output(self, answers: np.ndarray) -> np.ndarray:
+        return self.mean + self.spread * answers
+
+    def error(self, mean_loss: float) -> float:
+        return float(np.sqrt(mean_loss * self.unit()))
+
+    def mistakes(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return self.row_losses(answers, truth)
+
+    def loss_weights(self, targets: np.ndarray) -> np.ndarray:
+        return np.ones(len(targets))
+
+    def from_output(self, output: np.ndarray) -> np.ndarray:
+        return self.encode(output)
+
+    def completed(self, free: np.ndarray) -> np.ndarray:
+        return free
+
+    def link(self, fitted: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
+        return self.answers
+
+    def calibration(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
+        weights = (weights / weights.mean())[:, None]
+        centre = (weights * answers).mean(axis=0)
+        varied, wanted = answers - centre, truth - (weights * truth).mean(axis=0)
+        prior = (weights * (truth - answers) ** 2).mean(axis=0) / _SLOPE_PRIOR_SD**2 + 1e-12
+        pull, size = ((weights * varied * other).sum(axis=0) for other in (wanted, varied))
+        slope = np.maximum((pull + prior) / (size + prior), 0)
+        return lambda values: centre + slope * (values - centre)
+
+    def fit_estimator(self, estimator: Any, x: np.ndarray, truth: np.ndarray, **fit: Any) -> Answer:
+        models = [_fitted(estimator, x, column, fit) for column in truth.T]
+        return lambda rows: np.column_stack([model.predict(rows) for model in models])
+
+    def output(self, scores: Tensor, name: str) -> Tensor:
+        scale, offset = self.spread.tolist(), self.mean.tolist()
+        return keras.layers.Rescaling(scale, offset, name=name)(scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Classification(Task):
+    """Classes, whose targets are positions in `classes`.
+
+    Attributes:
+        classes: The sorted labels.
+        class_weights: Each class's weight in the loss. The answers that minimize such a loss are
+            the true probabilities times these weights, so only the last stage needs them.
+    """
+
+    classes: np.ndarray
+    class_weights: np.ndarray
+
+    is_coarse, has_intervals, teaches_itself = True, False, True
+    judged_by, metric = "log loss", "error rate"
+    estimator_type = "classifier"
+    output_name = "probabilities"
+
+    def __post_init__(self) -> None:
+        vars(self).update(outputs=len(self.classes), free_outputs=len(self.classes) - 1)
+
+    def scaled_to(self, targets: np.ndarray) -> Self:
+        return self
+
+    def fitted_attributes(self) -> dict[str, Any]:
+        return {"classes_": self.classes}
+
+    def encode(self, targets: np.ndarray) -> np.ndarray:
+        return (targets[:, None] == np.arange(self.outputs)).astype("float32")
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return targets
+
+    def answers(self, scores: np.ndarray) -> np.ndarray:
+        return softmax(scores, axis=1)
+
+    def scores(self, answers: np.ndarray) -> np.ndarray:
+        logits = np.log(np.maximum(answers, _LEAST_PROBABILITY))
+        return logits - logits.mean(axis=1, keepdims=True)
+
+    def score_unit(self, remainder: np.ndarray) -> float:
+        return 1.0
+
+    def loss(self) -> keras.Loss:
+        return keras.losses.CategoricalCrossentropy(from_logits=True)
+
+    def row_losses(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return -(truth * np.log(np.maximum(answers, _LEAST_PROBABILITY))).sum(axis=1)
+
+    def error(self, mean_loss: float) -> float:
+        return mean_loss
+
+    def mistakes(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return (answers.argmax(axis=1) != truth.argmax(axis=1)).astype(float)
+
+    def loss_weights(self, targets: np.ndarray) -> np.ndarray:
+        return self.class_weights[targets]
+
+    def from_output(self, output: np.ndarray) -> np.ndarray:
+        return output
+
+    def completed(self, free: np.ndarray) -> np.ndarray:
+        answers = np.c_[free, 1 - free.sum(axis=1)].clip(1e-3, 1)
+        return answers / answers.sum(axis=1, keepdims=True)
+
+    def link(self, fitted: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
+        shares = np.average(truth, axis=0, weights=weights) + _LEAST_PROBABILITY
+        scale = np.sqrt(shares * shares.mean())
+        return _sharpened(lambda f: (f - shares) / scale, fitted, truth, weights, 0.7)
+
+    def calibration(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
+        shares = np.average(truth, axis=0, weights=weights) + _LEAST_PROBABILITY
+        return _sharpened(lambda p: self.scores(p) - np.log(shares), answers, truth, weights, 0.2)
+
+    def fit_estimator(self, estimator: Any, x: np.ndarray, truth: np.ndarray, **fit: Any) -> Answer:
+        seen, labels = np.unique(truth.argmax(axis=1), return_inverse=True)
+        spread_out = np.eye(self.outputs)[seen]
+        if len(seen) == 1:
+            return lambda rows: spread_out.repeat(len(rows), axis=0)
+        model = _fitted(estimator, x, labels, fit)
+        return lambda rows: model.predict_proba(rows) @ spread_out
+
+    def output(self, scores: Tensor, name: str) -> Tensor:
+        if np.ptp(self.class_weights):
+            shift = np.log(np.maximum(self.class_weights / self.class_weights.max(), 1e-30))
+            scores = keras.layers.Rescaling(1.0, shift.tolist(), name="class_weights")(scores)
+        return keras.layers.Softmax(name=name)(scores)
+
+
+def _fitted(estimator: Any, x: np.ndarray, y: np.ndarray, arguments: dict[str, Any]) -> Any:
+    model = clone(estimator, safe=False)
+    model.fit(x, y, **arguments)
+    return model
+
+
+def _sharpened(
+    evidence: Answer, seen: np.ndarray, truth: np.ndarray, weights: np.ndarray, prior_sd: float
+) -> Answer:
+    """Return `softmax(log shares + t * evidence)`, with the likeliest `t` under a prior near 1."""
+    base = np.log(np.average(truth, axis=0, weights=weights) + _LEAST_PROBABILITY)
+    known, counts = evidence(seen), truth * (weights / weights.mean())[:, None]
+
+    def loss(log_t: float) -> float:
+        likelihood = (counts * log_softmax(base + np.exp(log_t) * known, axis=1)).sum()
+        return 0.5 * (log_t / prior_sd) ** 2 - likelihood
+
+    t = np.exp(minimize_scalar(loss, bounds=(-2, 3), options={"xatol": 0.02}).x)
+    return lambda values: softmax(base + t * evidence(values), axis=1)

@@ -1,0 +1,255 @@
+"""Models of several families, taught by the auxiliary columns and weighed on unseen rows.
+
+1. *Teachers* learn the labels from the main columns, the selected auxiliary ones, or both. Their
+   stack answers for every row that has auxiliary values.
+2. *Pupils* learn those answers from the main columns of all these rows.
+3. The pupils' stack is the committee's answer. Without a teacher, it is that of the same families
+   on the labels.
+
+Both steps are repeated for each fold without its rows, so that what is out of fold stays unseen.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from keras_fame.tabular._training import members
+from keras_fame.tabular._training.gaussian_process import gaussian_process, sparse_linear
+from keras_fame.tabular._training.members import MANY_LABELS, Examples, Member
+from keras_fame.tabular._training.out_of_fold import OutOfFold, stack
+from keras_fame.tabular._training.rows import FOLDS, Rows
+from keras_fame_runtime.internal import warn
+
+_FAMILIES: dict[str, Member] = {
+    "average": members.average,
+    "linear": members.linear,
+    "Gaussian process": gaussian_process,
+    "extra trees": members.extra_trees,
+    "boosting": members.boosting,
+}
+_LABEL_SHARE = 0.3
+"""How much of a labelled row's lesson is its label. The rest is the teacher's answer."""
+_TRUE_STACK_SHARE = 0.3
+"""The pupils are weighed against the labels, and against the teacher's many steadier answers."""
+_LEAST_ROWS = 4
+
+
+class View(NamedTuple):
+    """Features for every row, the column that each comes from, and whether it is auxiliary."""
+
+    x: np.ndarray
+    sources: np.ndarray
+    is_aux: np.ndarray
+
+    def beside(self, other: "View") -> "View":
+        sources = np.r_[self.sources, other.sources + self.sources.max() + 1]
+        return View(np.c_[self.x, other.x], sources, np.r_[self.is_aux, other.is_aux])
+
+
+class Lesson(NamedTuple):
+    """For each split, what to learn for every row. Rows of weight 0 are left out."""
+
+    answers: Sequence[np.ndarray]
+    weights: np.ndarray
+
+
+class _Seat(NamedTuple):
+    name: str
+    member: Member
+    view: View
+    lesson: Lesson
+    answers_queries: bool
+
+
+class _Votes(NamedTuple):
+    by_split: np.ndarray
+    """Each split's model on all rows."""
+    answers: np.ndarray
+    """The mean of those models on the queries."""
+
+
+@dataclass(frozen=True)
+class Committee:
+    """What the members said.
+
+    Attributes:
+        members: Each one's answers for the labelled rows that it did not see.
+        weights: Each one's weight, in the same order.
+        answers: Each one's answers for the queries, `[members, queries, outputs]`.
+    """
+
+    members: Mapping[str, OutOfFold]
+    weights: np.ndarray
+    answers: np.ndarray
+
+    def unseen(self) -> OutOfFold:
+        parts = list(self.members.values())
+        return parts[0].answering(np.tensordot(self.weights, [p.answers for p in parts], 1))
+
+    def answer(self) -> np.ndarray:
+        return np.tensordot(self.weights, self.answers, 1)
+
+
+class Sitting:
+    """One committee's work on one set of rows.
+
+    Args:
+        rows: The rows to learn from.
+        queries: Features of the rows that the committee is to answer for.
+        estimators: Further members, by name.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        queries: np.ndarray,
+        estimators: Mapping[str, Any],
+        n_jobs: int | None,
+        seed: int,
+    ) -> None:
+        self.rows, self.queries, self.n_jobs, self.seed = rows, queries, n_jobs, seed
+        self.labels = int(rows.has_label.sum())
+        self.families = dict(_FAMILIES)
+        if self.labels < MANY_LABELS:
+            del self.families["boosting"]  # With few labels it adds nothing to the extra trees.
+        self.guests = {
+            f"{name} (yours)" if name in (*_FAMILIES, "network") else name: members.seated(guest)
+            for name, guest in estimators.items()
+        }
+        self.held_out = rows.validation_parts()
+        # Five models that each miss a fifth are as good as one that saw all. A single one is not.
+        self.splits = self.held_out + [np.zeros(len(rows), bool)] * (len(self.held_out) == 1)
+        self._warned: set[str] = set()
+
+    def convene(self, main: View, aux: View | None, measured: np.ndarray) -> Committee:
+        """`measured` is the share of the auxiliary columns that each row has."""
+        rows = self.rows
+        labels = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
+        spare = ~rows.has_label & (measured > 0)
+        if aux is None or (self.labels >= MANY_LABELS and spare.sum() < self.labels / 10):
+            seats = self._seats(self.families | self.guests, main, labels, True)
+            return self._weighed(self._vote(seats))
+
+        # With few rows to teach on, the families that learn from labels alone may do better.
+        stay = spare.sum() < self.labels
+        both = {**self.families, **self.guests, "linear": sparse_linear}
+        del both["average"]
+        aux_only = {name: both[name] for name in ("linear", "Gaussian process")}
+        votes = self._vote(
+            self._seats(self.families, main, labels, stay)
+            + self._seats(self.guests, main, labels, True)
+            + self._seats(both, main.beside(aux), labels, False, " with aux")
+            + self._seats(aux_only, aux, labels, False, " on aux")
+        )
+        weights = stack([self._unseen(each, labels) for each in votes.values()], self.seed)
+        taught = np.tensordot(weights, [each.by_split for each in votes.values()], 1)
+        known = rows.has_label[:, None]
+        lesson = Lesson(
+            list(np.where(known, _LABEL_SHARE * rows.truth + (1 - _LABEL_SHARE) * taught, taught)),
+            rows.weights * np.where(rows.has_label, 1, measured),
+        )
+        pupils = {name: member for name, member in self.families.items() if name != "average"}
+        final = {name: each for name, each in votes.items() if len(each.answers)}
+        final |= self._vote(
+            self._seats({"average": members.average}, main, labels, True)
+            + self._seats(pupils, main, lesson, True, ", taught")
+        )
+        return self._weighed(
+            final, Lesson(list(np.where(known, rows.truth, taught)), lesson.weights)
+        )
+
+    def _seats(
+        self, chosen: Mapping[str, Member], view: View, lesson: Lesson, final: bool, title: str = ""
+    ) -> list[_Seat]:
+        return [_Seat(name + title, member, view, lesson, final) for name, member in chosen.items()]
+
+    def _vote(self, seats: list[_Seat]) -> dict[str, _Votes]:
+        """Fit every seat on every split, and leave out those that fail."""
+        jobs = (
+            joblib.delayed(_attempt)(
+                seat.member,
+                self._examples(seat, number),
+                seat.view.x,
+                self.queries if seat.answers_queries and self._counts(number) else None,
+            )
+            for seat in seats
+            for number in range(len(self.splits))
+        )
+        with threadpool_limits(1, "blas"):
+            results = iter(joblib.Parallel(self.n_jobs, prefer="threads")(jobs))
+        votes = {}
+        for seat in seats:
+            parts = [next(results) for _ in self.splits]
+            if failure := next((part for part in parts if isinstance(part, str)), None):
+                self._leave_out(seat.name, failure)
+                continue
+            answers = [part[1] for part in parts if part[1] is not None]
+            mean = np.mean(answers, axis=0) if answers else np.zeros(0)
+            votes[seat.name] = _Votes(np.array([part[0] for part in parts]), mean)
+        return votes
+
+    def _counts(self, number: int) -> bool:
+        return len(self.held_out) > 1 or number == 1
+
+    def _examples(self, seat: _Seat, number: int) -> Examples:
+        rows, view = self.rows, seat.view
+        used = (seat.lesson.weights > 0) & ~self.splits[number]
+        return Examples(
+            rows.task,
+            view.x[used],
+            seat.lesson.answers[number][used],
+            seat.lesson.weights[used],
+            rows.folds[used] * FOLDS // max(rows.fold_count, FOLDS),
+            view.sources,
+            view.is_aux,
+            self.labels,
+            self.seed + number,
+        )
+
+    def _leave_out(self, name: str, cause: str) -> None:
+        if cause not in self._warned:
+            warn(f"The committee leaves out its member {name!r}: {cause}.")
+        self._warned.add(cause)
+
+    def _unseen(self, votes: _Votes, lesson: Lesson) -> OutOfFold:
+        parts = [np.flatnonzero(part & (lesson.weights > 0)) for part in self.held_out]
+        rows = np.concatenate(parts)
+        answers, truth = (
+            np.concatenate([values[number][part] for number, part in enumerate(parts)])
+            for values in (votes.by_split, lesson.answers)
+        )
+        return OutOfFold(self.rows.task, rows, answers, truth, lesson.weights[rows])
+
+    def _weighed(self, votes: Mapping[str, _Votes], taught: Lesson | None = None) -> Committee:
+        rows = self.rows
+        labels = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
+        unseen = {name: self._unseen(each, labels) for name, each in votes.items()}
+        weights = stack(list(unseen.values()), self.seed)
+        if taught is not None:
+            steady = stack([self._unseen(each, taught) for each in votes.values()], self.seed)
+            weights = _TRUE_STACK_SHARE * weights + (1 - _TRUE_STACK_SHARE) * steady
+        return Committee(unseen, weights, np.array([each.answers for each in votes.values()]))
+
+
+def _attempt(
+    member: Member, examples: Examples, rows: np.ndarray, queries: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None] | str:
+    """Return a member's answers for the rows and any queries, or why there are none."""
+
+    def checked(x: np.ndarray) -> np.ndarray:
+        answers = np.asarray(answer(x), "float32").reshape(len(x), examples.task.outputs)
+        if not np.isfinite(answers).all():
+            raise ValueError("its predictions are not finite")
+        return answers
+
+    try:
+        answer = (member if len(examples.x) >= _LEAST_ROWS else members.average)(examples)
+        return checked(rows), None if queries is None else checked(queries)
+    except members.TooCostlyError as error:
+        return str(error)
+    except Exception as error:  # A user's estimator may raise anything.
+        return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0].rstrip('.')}"

@@ -1,0 +1,94 @@
+"""Conformal intervals whose width follows each row's difficulty, in stock Keras operations."""
+
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+from scipy.optimize import minimize
+
+from keras_fame._types import Tensor
+from keras_fame.tabular._training.out_of_fold import OutOfFold
+from keras_fame_runtime.internal import SERVED_COVERAGE, Calibration
+
+_PRIOR_SD = 0.2
+_STORED_SCORES = 2_000
+_NORMAL_BOUND = 1.645
+
+
+class Signs(NamedTuple):
+    """What may tell a hard row from an easy one. All are arrays or tensors with a row axis.
+
+    Attributes:
+        prediction: The standardized prediction.
+        distance: The row's novelty, `[rows, 1]`.
+        lost: What its gaps are worth, in spreads of each target.
+    """
+
+    prediction: Tensor
+    distance: Tensor
+    lost: Tensor
+
+    def joined(self) -> Tensor:
+        return ops.concatenate([self.prediction, ops.sqrt(self.distance), self.lost], axis=1)
+
+
+class Intervals:
+    """Bounds at `prediction ± side * exp(signs @ slopes)`, with a side for each direction.
+
+    Args:
+        unseen: Out-of-fold answers.
+        signs: Those rows' signs.
+        observations: How many of those rows are independent.
+    """
+
+    def __init__(self, unseen: OutOfFold, signs: Signs, observations: int) -> None:
+        x = ops.convert_to_numpy(signs.joined()).astype(float)
+        residuals = (unseen.truth - unseen.answers).astype(float)
+        spread = np.where(x.std(axis=0) > 1e-6, x.std(axis=0), np.inf)
+        trust = (observations / len(x)) ** 0.5
+        standard = (x - x.mean(axis=0)) / spread
+        slopes = np.column_stack([_slopes(standard, np.abs(r), trust) for r in residuals.T])
+        self._slopes = slopes / spread[:, None]
+        self._bias = -x.mean(axis=0) @ self._slopes
+        levels = standard @ slopes
+        self._range = levels.min(axis=0).astype("float32"), levels.max(axis=0).astype("float32")
+
+        scaled = residuals / np.exp(levels)
+        tail = (1 - SERVED_COVERAGE) / 2
+        sides = np.abs(np.quantile(scaled, [tail, 1 - tail], axis=0))
+        # A tail of a few rows is poorly known, so each side leans towards the mean of both.
+        own = len(x) / (len(x) + 100) * trust
+        sides = own * sides + (1 - own) * sides.mean(axis=0) + 1e-9
+        scores = np.sort(np.maximum(-scaled / sides[0], scaled / sides[1]), axis=0).T
+        kept = np.linspace(0, len(x) - 1, min(len(x), _STORED_SCORES)).round().astype(int)
+        observations = min(observations, len(kept))
+        served = Calibration(scores[:, kept], observations).quantile(SERVED_COVERAGE) + 1e-9
+        self._sides = (sides * served).astype("float32")
+        stored = (scores[:, kept] / served[:, None]).round(4)
+        self.calibration = Calibration(stored.tolist(), observations)
+
+    def __call__(self, signs: Signs, at_risk: Tensor) -> tuple[Tensor, Tensor]:
+        """Return standardized bounds. `at_risk` is what the row's unfamiliar values are worth."""
+        layer = keras.layers.Dense(len(self._bias), kernel_initializer="zeros", name="difficulty")
+        level = layer(signs.joined())
+        layer.set_weights([self._slopes, self._bias])
+        scale = ops.exp(ops.minimum(ops.maximum(level, self._range[0]), self._range[1]))
+        extra = ops.multiply(at_risk, _NORMAL_BOUND)
+        below, above = (ops.add(ops.multiply(scale, side), extra) for side in self._sides)
+        return ops.subtract(signs.prediction, below), ops.add(signs.prediction, above)
+
+
+def _slopes(x: np.ndarray, sizes: np.ndarray, trust: float) -> np.ndarray:
+    """The likeliest slopes of the log scale of Laplace errors, under a normal prior."""
+    sizes = sizes / (sizes.mean() + 1e-30) + 1e-3
+    design = np.c_[np.ones(len(x)), x]
+    precision = np.r_[0, np.full(x.shape[1], _PRIOR_SD**-2)]
+
+    def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        level = np.clip(design @ slopes, -20, 20)
+        ratio = sizes * np.exp(-level)
+        value = trust * (level + ratio).sum() + 0.5 * precision @ slopes**2
+        return value / len(x), (trust * (1 - ratio) @ design + precision * slopes) / len(x)
+
+    return minimize(loss, 0 * precision, jac=True, method="L-BFGS-B").x[1:]

@@ -1,0 +1,33 @@
+"""Rows that could have occurred, on which the student can ask the committee."""
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+_NEIGHBOURS, _POOL = 10, 4_000
+_MOST_NOISE = 0.7
+
+
+def made_up_rows(
+    features: np.ndarray, sources: np.ndarray, is_discrete: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """Move rows along the line to a neighbour, and add noise with the data's covariance.
+
+    Discrete features take the row's value or the neighbour's, a whole column at a time.
+    """
+    random = np.random.default_rng(seed)
+    pool = features[random.permutation(len(features))[:_POOL]]
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(pool) - 1), algorithm="brute")
+    nearest = search.fit(pool).kneighbors(return_distance=False)
+    start, first, second = random.integers(len(pool), size=(3, count))
+    row, neighbour = (
+        pool[start],
+        pool[nearest[start, random.integers(nearest.shape[1], size=count)]],
+    )
+
+    def uniform(high: float) -> np.ndarray:
+        return random.uniform(0, high, (count, 1)).astype("float32")
+
+    noise = (pool[first] - pool[second]) * uniform(_MOST_NOISE / 2**0.5)
+    moved = row + uniform(0.5) * (neighbour - row) + noise
+    swapped = (random.random((count, sources.max() + 1)) < 0.3)[:, sources]
+    return np.where(is_discrete, np.where(swapped, neighbour, row), moved)

@@ -1,0 +1,151 @@
+"""The committee's families of models. Each is a function from examples to a way to answer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import ThreadpoolController
+
+from keras_fame.tabular._task import Answer, Task
+
+MANY_LABELS = 500
+
+_PENALTIES = np.logspace(-4, 5, 19)
+_MOST_DIRECTIONS = 400
+_TREES, _TREE_ROWS, _TREE_VALUES = 30, 10_000, 500_000
+_MOST_BOOSTED_OUTPUTS = 12
+
+
+class TooCostlyError(Exception):
+    """A member would take too long on this table."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a member learns from.
+
+    Attributes:
+        x: Features, `[rows, features]`.
+        y: The answers to learn, which may be a teacher's.
+        weights: One for each row.
+        blocks: Rows with one value are held out together when a member tunes itself.
+        sources: The column that each feature comes from, numbered from 0.
+        is_aux: Whether each feature is auxiliary.
+        labels: How many true labels stand behind `y`.
+    """
+
+    task: Task
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    blocks: np.ndarray
+    sources: np.ndarray
+    is_aux: np.ndarray
+    labels: int
+    seed: int
+
+    def sample(self, most: int) -> Self:
+        """At most this many rows, in random order, in float64 and with weights of mean 1."""
+        rows = np.random.default_rng(self.seed).permutation(len(self.x))[:most]
+        x, y, weights = (values[rows].astype(float) for values in (self.x, self.y, self.weights))
+        parts = {"x": x, "y": y, "weights": weights / weights.mean(), "blocks": self.blocks[rows]}
+        return type(self)(**vars(self) | parts)
+
+    def held_out(self) -> Iterator[np.ndarray]:
+        blocks = self.blocks if np.ptp(self.blocks) else np.arange(len(self.x)) % 4
+        return (blocks == block for block in np.unique(blocks))
+
+
+Member = Callable[[Examples], Answer]
+
+
+def average(examples: Examples) -> Answer:
+    """The same answer for every row. Its weight pulls the others back where they overfit."""
+    mean = np.average(examples.y, axis=0, weights=examples.weights)
+    return lambda rows: np.tile(mean, (len(rows), 1))
+
+
+def linear(examples: Examples) -> Answer:
+    """Ridge regression, with the penalty that best predicts held-out blocks."""
+    examples = examples.sample(max(2_000, 2_000_000 // examples.x.shape[1]))
+    x, y, weights = examples.x, examples.y, examples.weights
+    directions = None
+    if x.shape[1] > _MOST_DIRECTIONS:
+        directions = randomized_svd(x, _MOST_DIRECTIONS, n_iter=1, random_state=examples.seed)[2]
+        x = x @ directions.T
+
+    def path(rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel and bias for every penalty."""
+        x_mean, y_mean = (np.average(v[rows], axis=0, weights=weights[rows]) for v in (x, y))
+        centred = x[rows] - x_mean
+        weighted = centred.T * weights[rows]
+        variances, axes = np.linalg.eigh(weighted @ centred)
+        shrinkage = 1 / (np.maximum(variances, 0) + _PENALTIES[:, None])
+        kernels = axes @ (shrinkage[..., None] * (axes.T @ weighted @ (y[rows] - y_mean)))
+        return kernels, y_mean - x_mean @ kernels
+
+    unseen = np.empty((len(_PENALTIES), *y.shape), "float32")
+    for block in examples.held_out():
+        kernels, biases = path(~block)
+        unseen[:, block] = x[block] @ kernels + biases[:, None]
+    best = np.argmin(np.square(unseen - y).sum(axis=2) @ weights)
+    kernel, bias = (values[best] for values in path(slice(None)))
+    kernel = kernel if directions is None else directions.T @ kernel
+    link = examples.task.link(unseen[best], y, weights)
+    return lambda rows: link(rows @ kernel + bias)
+
+
+def extra_trees(examples: Examples) -> Answer:
+    task = examples.task
+    examples = examples.sample(min(_TREE_ROWS, _TREE_VALUES // task.outputs))
+    forest = ExtraTreesRegressor(
+        _TREES,
+        min_samples_leaf=3 if task.is_coarse else 2,
+        max_features=min(max(examples.x.shape[1] // 2, 1), 50),
+        random_state=examples.seed,
+    )
+    forest.fit(examples.x, examples.y if task.outputs > 1 else examples.y[:, 0], examples.weights)
+    return lambda rows: forest.predict(rows).reshape(len(rows), -1)
+
+
+def boosting(examples: Examples) -> Answer:
+    """Gradient boosting for each output, stopped early."""
+    task = examples.task
+    if task.outputs > _MOST_BOOSTED_OUTPUTS:
+        raise TooCostlyError(f"it takes at most {_MOST_BOOSTED_OUTPUTS} classes or targets")
+    examples = examples.sample(max(2_000, 2_000_000 // examples.x.shape[1] // task.free_outputs))
+    threads = ThreadpoolController()  # They cost more than they save on so few values.
+
+    def fitted(y: np.ndarray) -> HistGradientBoostingRegressor:
+        return HistGradientBoostingRegressor(
+            learning_rate=0.12,
+            max_iter=300,
+            max_leaf_nodes=int(np.clip(examples.labels**0.5 / (3 + 2 * task.is_coarse), 4, 48)),
+            min_samples_leaf=10,
+            max_features=0.5,
+            max_bins=127,
+            early_stopping=len(y) > 50,
+            random_state=examples.seed,
+        ).fit(examples.x, y, examples.weights if np.ptp(examples.weights) else None)
+
+    with threads.limit(limits=1):
+        models = [fitted(y) for y in examples.y.T[: task.free_outputs]]
+
+    def answer(rows: np.ndarray) -> np.ndarray:
+        with threads.limit(limits=1):
+            return task.completed(np.column_stack([model.predict(rows) for model in models]))
+
+    return answer
+
+
+def seated(estimator: Any) -> Member:
+    """A user's scikit-learn estimator, which learns from true labels only."""
+
+    def fit(examples: Examples) -> Answer:
+        weighted = {"sample_weight": examples.weights} if np.ptp(examples.weights) else {}
+        return examples.task.fit_estimator(estimator, examples.x, examples.y, **weighted)
+
+    return fit

@@ -1,0 +1,140 @@
+"""The percolated network: the committee's member that also selects the auxiliary columns."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_fame.layers import FaMeDense
+from keras_fame.percolation import PercolativeModel
+from keras_fame.tabular._encoder import in_batches
+from keras_fame.tabular._task import Task
+from keras_fame.tabular._training.recipe import NetworkSettings
+from keras_fame.tabular._training.rows import Rows
+from keras_fame.tabular._training.traces import STEPS_PER_CALL, Traces, steps_per_epoch
+from keras_fame.transforms import collapse
+
+_UNITS, _FACTORS = 128, 64
+_EPOCHS, _LEAST_STEPS = (4, 12, 24), 25
+
+
+@dataclass(frozen=True)
+class Network:
+    """A trained network, and how its training went.
+
+    Attributes:
+        model: Stock layers from features to scores.
+        history: The Keras logs, one value for each epoch.
+        gate_history: Gate probabilities, `[epochs, gates]`; no gates without auxiliary input.
+    """
+
+    task: Task
+    model: keras.Model
+    history: dict[str, list[float]]
+    gate_history: np.ndarray
+
+    @property
+    def selected_aux(self) -> np.ndarray:
+        return self.gate_history[-1] > 0.5
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.task.answers(in_batches(self.model, features, features.shape[1]))
+
+
+def fit_network(
+    rows: Rows,
+    settings: NetworkSettings,
+    seed: int,
+    traces: Traces,
+    progress: Callable[[float], None],
+) -> Network:
+    """Train a network through the phases, or without auxiliary input on its own answers."""
+    inputs = {"main": rows.features} | ({} if rows.aux is None else {"aux": rows.aux})
+    new = _untrained(rows.task, settings, seed)
+    new.build(keras.tree.map_structure(lambda array: (None, *array.shape[1:]), inputs))
+
+    def compile(model: keras.Model) -> None:
+        model.compile(
+            keras.optimizers.AdamW(weight_decay=settings.weight_decay),
+            rows.task.loss(),
+            steps_per_execution=STEPS_PER_CALL,
+            jit_compile=False,  # Compiling takes longer than a whole fit.
+        )
+
+    steps = settings.steps
+    epochs = max(count for count in _EPOCHS if count == _EPOCHS[0] or steps >= count * _LEAST_STEPS)
+    design = dataclasses.replace(settings, steps=0, learning_rate=0), type(rows.task)
+    with traces.standing_in(new, design, compile) as model:
+        course = _Course(settings.learning_rate, model.get_config()["phase_fractions"], progress)
+        history = model.fit(
+            {**inputs, "has_label": rows.has_label},
+            rows.truth,
+            sample_weight=rows.weights if np.ptp(rows.weights) else None,
+            batch_size=settings.batch_size,
+            epochs=epochs,
+            steps_per_epoch=steps_per_epoch(steps, epochs),
+            callbacks=[course],
+            verbose=0,
+        )
+        return Network(rows.task, collapse(model), history.history, np.array(course.gates))
+
+
+class _Course(keras.callbacks.Callback):
+    """Sets the learning rate, reports progress and records the gates.
+
+    The rate falls along a cosine until the frozen copy is taken, and along another from there.
+    """
+
+    def __init__(
+        self, rate: float, phase_fractions: Sequence[float], progress: Callable[[float], None]
+    ) -> None:
+        super().__init__()
+        self.rate, self.progress = rate, progress
+        self.teacher_share = sum(phase_fractions[:2]) / sum(phase_fractions)
+        self.gates: list[np.ndarray] = []
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        done = (len(self.gates) + batch / self.params["steps"]) / self.params["epochs"]
+        if done < self.teacher_share:
+            share = done / self.teacher_share
+        else:
+            share = (done - self.teacher_share) / (1 - self.teacher_share)
+        self.model.optimizer.learning_rate = self.rate * (1 + math.cos(math.pi * share)) / 2
+        self.progress(done)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.gates.append(self.model.gate_probabilities)
+
+
+def _untrained(task: Task, settings: NetworkSettings, seed: int) -> PercolativeModel:
+    def initializer(offset: int, scale: float = 1.0) -> keras.Initializer:
+        return keras.initializers.VarianceScaling(scale, seed=seed + offset)
+
+    def hidden(name: str, offset: int, scale: float) -> keras.Layer:
+        options = {"kernel_initializer": initializer(offset, scale), "name": name}
+        if not settings.noise_stddev:
+            return keras.layers.Dense(_UNITS, "silu", **options)
+        return FaMeDense(
+            _UNITS,
+            "silu",
+            factors=_FACTORS,
+            noise_stddev=settings.noise_stddev,
+            seed=seed + offset,
+            **options,
+        )
+
+    return PercolativeModel(
+        hidden("hidden_1", 1, 0.1),
+        keras.layers.Dense(task.outputs, kernel_initializer=initializer(3), name="head"),
+        percolative_network=hidden("hidden_2", 2, 1.0),
+        selection=settings.selection,
+        seed=seed,
+        gate_cost=settings.gate_cost,
+        distillation_weight=settings.distillation_weight,
+        adversarial_step=settings.adversarial_step,
+        name="network",
+    )

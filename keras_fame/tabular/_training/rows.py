@@ -1,0 +1,64 @@
+"""The encoded rows that training works on."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+import keras
+import numpy as np
+
+from keras_fame.tabular._task import Task
+
+FOLDS = 5
+
+_CROSS_VALIDATED_LABELS = 2_500
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Training rows, encoded.
+
+    Attributes:
+        task: What is predicted.
+        features: Standardized, finite float32 main input, `[rows, features]`.
+        truth: The targets as the task's answers; 0 in a row without a label.
+        has_label: One boolean for each row.
+        weights: Positive, with mean 1 over the labelled rows.
+        folds: Each row's fold, from 0.
+        aux: Raw float32 auxiliary input with NaN for "not measured": `[rows, columns]` with one
+            gate for each column, a dict of such arrays with one gate for each key, or `None`.
+        is_ordered: Whether the folds are blocks of time or whole groups, whose rows err together.
+    """
+
+    task: Task
+    features: np.ndarray
+    truth: np.ndarray
+    has_label: np.ndarray
+    weights: np.ndarray
+    folds: np.ndarray
+    aux: np.ndarray | dict[str, np.ndarray] | None
+    is_ordered: bool
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @property
+    def fold_count(self) -> int:
+        return int(self.folds.max()) + 1
+
+    def validation_parts(self) -> list[np.ndarray]:
+        """Masks of the rows to hold out in turn: each fold, or with many labels just the first."""
+        is_few = self.has_label.sum() <= _CROSS_VALIDATED_LABELS and self.fold_count <= FOLDS
+        return [self.folds == fold for fold in range(self.fold_count if is_few else 1)]
+
+    def take(self, index: np.ndarray) -> Self:
+        arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray | dict)}
+        return dataclasses.replace(self, **keras.tree.map_structure(lambda a: a[index], arrays))
+
+
+def at_most(count: int, chosen: np.ndarray, seed: int) -> np.ndarray:
+    """The sorted positions at which `chosen` is true, or a random `count` of them."""
+    positions = np.flatnonzero(chosen)
+    if len(positions) <= count:
+        return positions
+    return np.sort(np.random.default_rng(seed).choice(positions, count, replace=False))

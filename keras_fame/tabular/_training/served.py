@@ -1,0 +1,91 @@
+"""The two models that ship: the prediction alone, and the prediction with its checks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fame._types import Tensor
+from keras_fame.tabular._encoder import Encoder, fill, in_batches
+from keras_fame.tabular._training.familiarity import Familiarity
+from keras_fame.tabular._training.intervals import Intervals, Signs
+from keras_fame.tabular._training.out_of_fold import OutOfFold
+from keras_fame.tabular._training.rows import Rows
+from keras_fame_runtime.internal import Calibration, Column
+
+_EFFECT_ROWS, _EFFECT_VALUES = 200, 5_000_000
+_NEW_COMBINATION_RISK, _MOST_RISK, _MOST_NOVELTY = 0.2, 3.0, 4.0
+
+
+@dataclass(frozen=True)
+class Served:
+    """What ships.
+
+    Attributes:
+        model: From the matrix of raw columns to the task's output.
+        checked_model: From that matrix to a dict: that output, `unfamiliar`, `reasons`, and for
+            numbers `lower` and `upper`.
+        calibration: What stretches those bounds to another coverage. `None` for classes.
+    """
+
+    model: keras.Model
+    checked_model: keras.Model
+    calibration: Calibration | None
+
+
+def serve(
+    student: keras.Model,
+    columns: Sequence[Column],
+    encoder: Encoder,
+    matrix: np.ndarray,
+    rows: Rows,
+    unseen: OutOfFold,
+    observations: int,
+) -> Served:
+    """`matrix` holds the raw values of `rows`, among which `unseen` has the student's errors."""
+    task, effects = rows.task, _effects(student, rows.features, encoder.sources, len(columns))
+    familiarity = Familiarity(columns, matrix, encoder, rows.features, rows.folds, effects.sum(1))
+
+    inputs = keras.Input((len(columns),), name="features")
+    filled, missing = fill(inputs)
+    features = encoder.from_filled(filled, missing)
+    scores = student(features)
+    outputs = {task.output_name: task.output(scores, task.output_name)}
+    model = keras.Model(inputs, outputs[task.output_name], name="table_model")
+
+    by_column, of_row = familiarity(filled, missing, features)
+    novelty = ops.concatenate([by_column, of_row], axis=1)
+    outputs["reasons"] = reasons = ops.cast(ops.greater(novelty, 1.0), "float32")
+    outputs["unfamiliar"] = ops.max(reasons, axis=1, keepdims=True)
+    calibration = None
+    if task.has_intervals:
+        lost = (np.isnan(matrix[unseen.rows]) @ effects).astype("float32")
+        distance = familiarity.unseen[unseen.rows, None].astype("float32")
+        signs = Signs(unseen.answers.astype("float32"), distance, lost)
+        intervals = Intervals(unseen, signs, observations)
+        risks = np.r_[effects, np.full((1, task.outputs), _NEW_COMBINATION_RISK)]
+        excess = ops.multiply(reasons, ops.minimum(novelty, _MOST_NOVELTY))
+        at_risk = ops.minimum(_product(excess, risks), _MOST_RISK)
+        bounds = intervals(Signs(scores, of_row, _product(missing, effects)), at_risk)
+        for name, bound in zip(("lower", "upper"), bounds, strict=True):
+            outputs[name] = task.output(bound, name)
+        calibration = intervals.calibration
+    return Served(model, keras.Model(inputs, outputs, name="checked_model"), calibration)
+
+
+def _product(values: Tensor, weights: np.ndarray) -> Tensor:
+    # The TFLite converter turns a product with nothing but zeros into a broken file.
+    return ops.matmul(values, np.maximum(weights, 1e-9).astype("float32"))
+
+
+def _effects(
+    student: keras.Model, features: np.ndarray, sources: np.ndarray, columns: int
+) -> np.ndarray:
+    """How far each score moves when a column goes missing, `[columns, outputs]`."""
+    count = int(np.clip(_EFFECT_VALUES // (columns * features.shape[1]), 4, _EFFECT_ROWS))
+    x = features[:: 1 + len(features) // count]
+    without = np.concatenate([x * (sources != column) for column in range(-1, columns)])
+    scores = in_batches(student, without, x.shape[1]).reshape(columns + 1, len(x), -1)
+    return np.sqrt(np.square(scores[1:] - scores[0]).mean(axis=1))

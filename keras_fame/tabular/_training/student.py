@@ -1,0 +1,107 @@
+"""The network that ships: stock layers that learn the committee's answers."""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+from keras import ops
+from sklearn.linear_model import Ridge
+
+from keras_fame._types import Tensor
+from keras_fame.percolation import PercolativeModel
+from keras_fame.tabular._task import Task
+from keras_fame.tabular._training.members import MANY_LABELS
+from keras_fame.tabular._training.traces import (
+    STEPS_PER_CALL,
+    steps_per_epoch,
+    without_retracing_advice,
+)
+
+_UNITS, _BATCH, _LEARNING_RATE = 128, 128, 0.008
+_BINS, _MOST_BINS = 8, 320
+_LINEAR_VALUES = 2_000_000
+
+
+def fit_student(
+    task: Task,
+    features: np.ndarray,
+    answers: np.ndarray,
+    is_discrete: np.ndarray,
+    labels: int,
+    steps: int,
+    seed: int,
+    progress: Callable[[float], None],
+) -> keras.Model:
+    """Return a model from features to scores: a linear path, and two hidden layers for the rest.
+
+    The linear path is solved for, since gradient steps find no large weights on columns that
+    nearly repeat each other.
+    """
+    sample = slice(None, None, 1 + features.size // max(_LINEAR_VALUES, 2_000 * features.shape[1]))
+    x, scores = features[sample].astype(float), task.scores(answers[sample])
+    ridge = Ridge(1e-8 * len(x), solver="cholesky").fit(x, scores)
+    unit = task.score_unit(scores - ridge.predict(x).reshape(scores.shape))
+
+    inputs = keras.Input(features.shape[1:], name="encoded")
+    hidden = _with_bins(inputs, x, is_discrete) if labels >= MANY_LABELS else inputs
+    for number in (1, 2):
+        initializer = keras.initializers.VarianceScaling(seed=seed + number)
+        hidden = keras.layers.Dense(_UNITS, "silu", kernel_initializer=initializer)(hidden)
+    rest = keras.layers.Dense(task.outputs, kernel_initializer="zeros", name="head")(hidden)
+    linear = keras.layers.Dense(task.outputs, kernel_initializer="zeros", name="linear")
+    outputs = keras.layers.Add()([linear(inputs), keras.layers.Rescaling(unit)(rest)])
+    linear.set_weights([ridge.coef_.reshape(task.outputs, -1).T, ridge.intercept_.reshape(-1)])
+    network = keras.Model(inputs, outputs, name="network")
+
+    linear.trainable = False
+    _teach(network, task, features, answers, steps, seed, progress)
+    linear.trainable = True
+    return network
+
+
+def _with_bins(inputs: Tensor, x: np.ndarray, is_discrete: np.ndarray) -> Tensor:
+    """Add piecewise-linear bins (Gorishniy et al. 2022), with which a network can copy trees."""
+    numbers = np.flatnonzero(~is_discrete)
+    bins = min(_BINS, _MOST_BINS // max(len(numbers), 1))
+    if bins < 3 or not len(numbers):
+        return inputs
+    edges = np.quantile(x[:, numbers], np.linspace(0, 1, bins + 1), axis=0)
+    widths = np.maximum(np.diff(edges, axis=0), 0.05).ravel()
+    scale, offset = 1 / widths, -edges[:-1].ravel() / widths - 0.5
+    repeated = ops.take(inputs, np.tile(numbers, bins).astype("int32"), axis=1)
+    placed = keras.layers.Rescaling(scale.tolist(), offset.tolist())(repeated)
+    return ops.concatenate([inputs, ops.clip(placed, -0.5, 0.5)], axis=1)
+
+
+def _teach(
+    network: keras.Model,
+    task: Task,
+    features: np.ndarray,
+    answers: np.ndarray,
+    steps: int,
+    seed: int,
+    progress: Callable[[float], None],
+) -> None:
+    model = PercolativeModel(
+        network,
+        keras.layers.Identity(),
+        percolative_network=keras.layers.Identity(),
+        selection=None,
+        seed=seed,
+        phase_fractions=(0, 0, 0, 1),
+        adversarial_step=0,
+    )
+    steps = steps_per_epoch(steps, 1)
+    rate = keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
+    model.compile(
+        keras.optimizers.Adam(rate, epsilon=1e-12),  # What is left to learn can be tiny.
+        task.loss(),
+        steps_per_execution=STEPS_PER_CALL,
+        jit_compile=False,
+    )
+    report = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: progress(batch / steps)
+    )
+    x = {"main": features, "teacher": answers, "has_label": np.zeros(len(features), bool)}
+    with without_retracing_advice():
+        model.fit(x, answers, _BATCH, steps_per_epoch=steps, callbacks=[report], verbose=0)

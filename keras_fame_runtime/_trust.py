@@ -1,0 +1,135 @@
+"""When a prediction can be trusted: its interval at any coverage, and why a row is unfamiliar."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from keras_fame_runtime._messages import first_cell, quoted, warn
+from keras_fame_runtime._schema import Column, is_ignored
+
+SERVED_COVERAGE = 0.9
+"""The coverage of the bounds that a model returns."""
+
+_NEW_COMBINATION = "the combination of values is new"
+_REASONS_SHOWN = 3
+_ENOUGH_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How far labels fell from predictions that were made without them.
+
+    Attributes:
+        scores: For each target, those distances in ascending order, with the served bound at 1.
+        observations: How many independent ones they hold: rows, groups or stretches of time.
+    """
+
+    scores: Sequence[Sequence[float]]
+    observations: int
+
+    def quantile(self, coverage: float) -> np.ndarray:
+        """Each target's conformal quantile, or its largest score if there are too few."""
+        scores = np.array(self.scores)
+        rank = math.ceil(coverage * (1 + 1 / self.observations) * scores.shape[1] - 1e-9)
+        return scores[:, min(rank, scores.shape[1]) - 1]
+
+    def bounds(self, outputs: Mapping[str, np.ndarray], coverage: float) -> list[np.ndarray]:
+        """Stretch a checked model's `lower` and `upper` to this coverage."""
+        self.check(coverage)
+        prediction, bounds = outputs["prediction"], (outputs["lower"], outputs["upper"])
+        more = self.quantile(coverage).astype(prediction.dtype) - 1
+        return [bound + more * (bound - prediction) for bound in bounds]
+
+    def check(self, coverage: float) -> None:
+        if not (isinstance(coverage, numbers.Real) and 0 < coverage < 1):
+            raise ValueError(f"The coverage must lie between 0 and 1, like 0.9, not {coverage!r}.")
+        known, needed = len(self.scores[0]), math.ceil(coverage / (1 - coverage) - 1e-6)
+        if known < needed:
+            raise ValueError(
+                f"A coverage of {coverage:g} needs {needed:,} held-out labels, and this model had "
+                f"{known:,}. Ask for at most {math.floor(1e4 * known / (known + 1)) / 1e4:g}, or "
+                "train with more labels."
+            )
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """What is unfamiliar about each row.
+
+    Attributes:
+        causes: Booleans with the table's index, and a column for each `(name, problem)` that
+            occurs. A new combination has the name `None`.
+        notes: Sentences on empty columns and unseen categories.
+    """
+
+    causes: pd.DataFrame
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, columns: Sequence[Column], flags: np.ndarray | None) -> Self:
+        """Explain a model's `reasons`, which has a flag for each column and one for the row.
+
+        A model takes an unseen category for a gap, so those are found in the table, as are empty
+        columns. That is all there is for a model without checks.
+        """
+        flags = np.zeros((len(table), len(columns) + 1)) if flags is None else flags
+        found: dict[tuple[str | None, str], np.ndarray] = {}
+        notes = []
+        for column, flagged in zip(columns, flags.T > 0.5, strict=False):
+            if is_ignored(column):
+                continue
+            values = table[column.name]
+            empty = values.isna().to_numpy()
+            if is_void := len(values) >= _ENOUGH_ROWS and empty.all():
+                notes.append(f"Column {quoted(column.name)} is empty.")
+            found[column.name, "missing"] = (flagged | is_void) & empty
+            if not column.categories:
+                found[column.name, "out of range"] = flagged & ~empty
+            elif (unseen := ~empty & ~values.isin(column.categories).to_numpy()).any():
+                found[column.name, "unseen"] = unseen
+                notes.append(f"{first_cell(values[unseen])} was not seen in training.")
+        found[None, ""] = (flags[:, -1] > 0.5) & ~np.any(list(found.values()), axis=0)
+        present = {cause: rows for cause, rows in found.items() if rows.any()}
+        causes = pd.DataFrame(dict(enumerate(present.values())), table.index, dtype=bool)
+        causes.columns = pd.Index(list(present), tupleize_cols=False)
+        return cls(causes, notes)
+
+    def unfamiliar(self) -> np.ndarray:
+        return self.causes.to_numpy(bool).any(axis=1)
+
+    def reasons(self) -> np.ndarray:
+        """A text for each row, which is empty for a familiar one."""
+        texts, flagged = np.full(len(self.causes), "", object), self.unfamiliar()
+        if flagged.any():
+            kinds, kind = np.unique(self.causes.to_numpy()[flagged], axis=0, return_inverse=True)
+            written = [_reason(list(self.causes.columns[each])) for each in kinds]
+            texts[flagged] = np.array(written, object)[kind.ravel()]
+        return texts
+
+    def warn(self) -> None:
+        """One warning for all rows, with the commonest causes."""
+        if not (flagged := self.unfamiliar()).any():
+            return
+        counts = self.causes.sum().sort_values(ascending=False, kind="stable")
+        warn(
+            f"{flagged.sum():,} of {len(flagged):,} rows {'is' if flagged.sum() == 1 else 'are'} "
+            f"unlike the training rows, first row {self.causes.index[flagged.argmax()]} "
+            f"({_reason(list(counts.index), 8)}). Their predictions may be far off."
+            + "".join(f" {note}" for note in self.notes[:1])
+        )
+
+
+def _reason(causes: Sequence[tuple[str | None, str]], limit: int = _REASONS_SHOWN) -> str:
+    """Each part starts with a word of ours, so that a spreadsheet takes it for text."""
+    names: dict[str, list[str | None]] = {}
+    for name, problem in causes:
+        names.setdefault(problem, []).append(name)
+    return "; ".join(
+        f"{problem}: {quoted(*names[problem], limit=limit)}" if problem else _NEW_COMBINATION
+        for problem in names
+    )
