@@ -31,7 +31,7 @@ class TrainingData:
         bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
     """
 
-    def __init__(self, x: Any, y: Any, seed: int, options: dict[str, Any]) -> None:
+    def __init__(self, x: Any, y: Any, seed: int, steps_per_call: int, options: dict[str, Any]) -> None:
         self.options = options = dict(options)
         self.steps, self.labelled_rows, self.answered_rows = options["steps_per_epoch"], 0, 0
         batch_size, sample_weight = options.pop("batch_size"), options.pop("sample_weight")
@@ -53,6 +53,10 @@ class TrainingData:
             if shuffle:
                 self.steps, options["steps_per_epoch"] = self.steps or one_pass, None
                 x = _arrays.balanced(rows, batch_size, self.steps, seed)
+                # Keras opens a finite dataset twice an epoch, which takes longer than ten small
+                # steps. But it overruns an endless one's epoch, unless whole calls fill that.
+                if self.steps % steps_per_call == 0:
+                    x, options["steps_per_epoch"] = x.repeat(), self.steps
             else:
                 self.steps = options["steps_per_epoch"] = self.steps or one_pass
                 x = _arrays.balanced(rows, batch_size, 2 * one_pass, None).repeat()

@@ -201,7 +201,8 @@ class PercolativeModel(keras.Model):
         if not self.compiled:
             raise ValueError("Call `compile` before `fit`.")
         seed = random.randrange(2**30) if self.seed is None else self.seed
-        data = _data.TrainingData(x, y, seed + int(self._schedule.epoch.numpy()), options)
+        seed += int(self._schedule.epoch.numpy())
+        data = _data.TrainingData(x, y, seed, self.steps_per_execution, options)
         self._prepare(data, epochs - initial_epoch)
         return super().fit(callbacks=_callbacks.around(callbacks, self._parts()), **data.options)
 
