@@ -5,7 +5,8 @@ from keras_fame._noise._sampling import (
     force_noise,
     is_noisy,
     mean_one_noise,
+    share_noise,
     uniform,
 )
 
-__all__ = ["DISTRIBUTIONS", "force_noise", "is_noisy", "mean_one_noise", "uniform"]
+__all__ = ["DISTRIBUTIONS", "force_noise", "is_noisy", "mean_one_noise", "share_noise", "uniform"]

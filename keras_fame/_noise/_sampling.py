@@ -1,9 +1,11 @@
 """Sampling the mean-one noise, and the switch that turns it on outside training."""
 
+import collections
 import contextlib
 import contextvars
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 from keras import ops
@@ -21,6 +23,9 @@ _MIN_HASHED_ROW = 256
 """Shorter rows use the backend's generator, since compiling the hash would not pay for itself."""
 
 _forced: contextvars.ContextVar[bool | None] = contextvars.ContextVar("noise", default=None)
+_shared: contextvars.ContextVar[tuple[dict[Any, Tensor], collections.Counter[Any]] | None] = (
+    contextvars.ContextVar("shared_noise", default=None)
+)
 
 
 @contextlib.contextmanager
@@ -35,6 +40,20 @@ def force_noise(on: bool) -> Iterator[None]:
         yield
     finally:
         _forced.reset(token)
+
+
+@contextlib.contextmanager
+def share_noise(draws: dict[Any, Tensor]) -> Iterator[None]:
+    """Keep this pass's noise in `draws`, or take it from there if an earlier pass has left it.
+
+    This spares a second pass from computing the same noise again, when the first has not advanced
+    the generators. It needs the TensorFlow backend.
+    """
+    token = _shared.set((draws, collections.Counter()))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 def is_noisy(training: bool | None) -> bool:
@@ -73,6 +92,25 @@ def mean_one_noise(
     generator: keras.random.SeedGenerator,
 ) -> Tensor:
     """Return the paper's `r`: independent samples with mean 1 and standard deviation `stddev`."""
+    if (shared := _shared.get()) is None:
+        return _draw(shape, stddev, distribution, dtype, generator)
+    (draws, uses), source = shared, (id(generator), _tensorflow.current_graph())
+    uses[source] += 1
+    key = (*source, uses[source])
+    if key in draws:
+        generator.next()
+    else:
+        draws[key] = _draw(shape, stddev, distribution, dtype, generator)
+    return draws[key]
+
+
+def _draw(
+    shape: Sequence[Tensor],
+    stddev: float,
+    distribution: str,
+    dtype: str,
+    generator: keras.random.SeedGenerator,
+) -> Tensor:
     gaussian = distribution == "gaussian"
     row = shape[1:]
     # A row of unknown size could need a new compilation for every batch.

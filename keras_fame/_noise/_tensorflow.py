@@ -27,6 +27,11 @@ def normal(shape: Sequence[Tensor], generator: keras.random.SeedGenerator) -> Te
     return tf.random.stateless_normal(shape, next_seed(generator))
 
 
+def current_graph() -> tf.Graph:
+    """Return the graph being traced. A tensor from a loop's body is of no use in any other."""
+    return tf.compat.v1.get_default_graph()
+
+
 def runs_on_cpu() -> bool:
     """Return whether the fast paths apply. Accelerators need none, and some have no XLA."""
     return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())

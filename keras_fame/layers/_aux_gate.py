@@ -99,24 +99,42 @@ class AuxGate(keras.layers.Layer):
         return ops.cast(uniform < self.probabilities, "float32")
 
     def call(self, inputs: Nest, gates: Tensor = None, training: bool | None = None) -> Nest:
-        arrays = [ops.cast(z, "float32") for z in _arrays(inputs)]
         if gates is None and training:
-            gates = self.sample(ops.shape(arrays[0])[0])
-        elif gates is None:
-            gates = ops.cast(self.probabilities > 0.5, "float32")[None]
-        outputs, start = [], 0
-        for index, (z, width) in enumerate(zip(arrays, self._widths, strict=True)):
-            z = z[:, None] if len(z.shape) == 1 else z
-            columns, start = slice(start, start + width), start + width
-            scaled = (z - self.mean[columns]) * self.inverse_stddev[columns]
-            scaled = ops.where(ops.isfinite(z), ops.clip(scaled, -_CLIP, _CLIP), 0)
-            g = gates[:, index : index + 1] if self._named else gates
-            outputs.append(scaled * ops.reshape(g, (-1, *[1] * (len(z.shape) - 2), g.shape[-1])))
-        return dict(zip(self.names, outputs, strict=True)) if self._named else outputs[0]
+            gates = self.sample(ops.shape(_arrays(inputs)[0])[0])
+        return apply_gates(self, standardize(self, inputs), gates)
 
     def get_config(self) -> dict[str, Any]:
         config = {"initial_probability": self.initial_probability, "seed": self.seed}
         return {**super().get_config(), **config}
+
+
+def standardize(gate: AuxGate, inputs: Nest) -> Nest:
+    """Return the first half of the gate's `call`, which many draws of gates can share."""
+    outputs, start = [], 0
+    for z in _arrays(inputs):
+        z = ops.cast(z, "float32")
+        z = z[:, None] if len(z.shape) == 1 else z
+        mean, scale = gate.mean, gate.inverse_stddev
+        if isinstance(inputs, dict):
+            columns = slice(start, start + z.shape[-1])
+            mean, scale, start = mean[columns], scale[columns], columns.stop
+        scaled = ops.clip((z - mean) * scale, -_CLIP, _CLIP)
+        outputs.append(ops.where(ops.isfinite(z), scaled, ops.zeros_like(z)))
+    return dict(zip(gate.names, outputs, strict=True)) if isinstance(inputs, dict) else outputs[0]
+
+
+def apply_gates(gate: AuxGate, standardized: Nest, gates: Tensor = None) -> Nest:
+    """Multiply by `gates`, `[rows or 1, gates]`. The default is `θ > 0.5`."""
+    if gates is None:
+        gates = ops.cast(gate.probabilities > 0.5, "float32")[None]
+
+    def multiply(z: Tensor, g: Tensor) -> Tensor:
+        inner = [1] * (len(z.shape) - 2)
+        return z * (ops.reshape(g, (-1, *inner, g.shape[-1])) if inner else g)
+
+    if not isinstance(standardized, dict):
+        return multiply(standardized, gates)
+    return {k: multiply(standardized[k], gates[:, i : i + 1]) for i, k in enumerate(gate.names)}
 
 
 def _arrays(inputs: Nest) -> list[Any]:

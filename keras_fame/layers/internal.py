@@ -1,6 +1,7 @@
 """What this package shares with the rest of keras-fame. None of it is public."""
 
+from keras_fame.layers._aux_gate import apply_gates, standardize
 from keras_fame.layers._base import FaMeLayer
 from keras_fame.layers._noisy import NoisyLayer
 
-__all__ = ["FaMeLayer", "NoisyLayer"]
+__all__ = ["FaMeLayer", "NoisyLayer", "apply_gates", "standardize"]

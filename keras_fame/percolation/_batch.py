@@ -1,6 +1,7 @@
 """One batch as the training step sees it, and the compiled loss on its labelled rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import keras
 import tensorflow as tf
@@ -58,23 +59,24 @@ class Batch:
             answers = ops.cast(answers, "float32")
         return cls(x["main"], x.get("aux"), y, sample_weight, has_label, answers, expects_labels)
 
-    @property
+    @cached_property
     def rows(self) -> Tensor:
         return ops.shape(self.y)[0]
 
-    @property
+    @cached_property
     def labelled(self) -> Tensor:
         """1.0 for each row with a label and 0.0 for the others."""
         if self.has_label is None:
             return ops.ones((self.rows,), "float32")
         return ops.cast(self.has_label, "float32")
 
-    @property
+    @cached_property
     def answered(self) -> Tensor:
         """1.0 for each row with any answer and 0.0 for the others."""
         axes = list(range(1, len(self.answers.shape)))
         return tf.cast(tf.reduce_any(tf.math.is_finite(self.answers), axes), "float32")
 
+    @cached_property
     def answer_weight(self) -> Tensor:
         """Return the user's weights in the rows with an answer and 1 in the others, or `None`."""
         if self.sample_weight is None:
@@ -82,6 +84,7 @@ class Batch:
         weight = ops.cast(self.sample_weight, "float32")
         return tf.where(per_row(self.answered > 0, weight), weight, 1.0)
 
+    @cached_property
     def loss_weight(self) -> Tensor:
         """Return weights under which a mean over all rows is a mean over the labelled ones."""
         share = ops.divide_no_nan(self.labelled, ops.mean(self.labelled))
@@ -94,7 +97,7 @@ class Batch:
         """Return the compiled loss and the layers' own, as on a single replica."""
         if not self.expects_labels:
             return layer_losses(model)
-        weight = self.sample_weight if self.has_label is None else self.loss_weight()
+        weight = self.sample_weight if self.has_label is None else self.loss_weight
         return self._loss(model, prediction, weight)
 
     def row_losses(self, model: keras.Model, prediction: Tensor) -> Tensor:
@@ -102,28 +105,36 @@ class Batch:
         if not self.expects_labels:
             return ops.zeros((self.rows,), "float32")
         # Keras hands out only the reduced loss, but a row's part is the slope along its weight.
-        weight, scale = self.loss_weight(), ops.ones((self.rows,), "float32")
+        weight, scale = self.loss_weight, ops.ones((self.rows,), "float32")
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(scale)
             loss = self._loss(model, prediction, weight * per_row(scale, weight))
         return tape.gradient(loss, scale) * ops.cast(self.rows, "float32")
 
+    @cached_property
+    def _stand_ins(self) -> tuple[Tensor, Tensor]:
+        """Return the labelled row that stands in for each row, and its target.
+
+        Keras counts padding, and losses such as Dice pool the rows, before weights apply. So the
+        unlabelled rows become copies of the labelled ones, taken in turn.
+        """
+        labels = tf.cast(self.has_label, "int32")
+        turn = tf.cumsum(1 - labels) % tf.maximum(tf.reduce_sum(labels), 1)
+        copied = tf.gather(tf.math.top_k(self.labelled, self.rows).indices, turn)
+        source = tf.where(self.has_label, tf.range(self.rows), copied)
+        return source, tf.gather(self.y, source)
+
     def _loss(self, model: keras.Model, prediction: Tensor, weight: Tensor) -> Tensor:
         y = self.y
         if self.has_label is not None:
-            # Keras counts padding, and losses such as Dice pool the rows, before weights apply.
-            # So the unlabelled rows become copies of the labelled ones, taken in turn.
-            labels = ops.maximum(ops.sum(ops.cast(self.has_label, "int32")), 1)
-            turn = ops.cumsum(ops.cast(~self.has_label, "int32")) % labels
-            copied = tf.gather(ops.argsort(-self.labelled), turn)
-            source = ops.where(self.has_label, ops.arange(self.rows, dtype="int32"), copied)
-            y, prediction = tf.gather(y, source), _TakeRows()([prediction, source])
+            source, y = self._stand_ins
+            prediction = _TakeRows()([prediction, source])
         if weight is not None and len(weight.shape) == 1:
             # Keras does not spread a row's weight over that row's steps or pixels.
             reduced_axes = len(keras.tree.flatten(getattr(model.loss, "axis", -1)))
             weight = ops.reshape(weight, (-1, *[1] * (len(prediction.shape) - reduced_axes - 1)))
         loss = model.compute_loss(self.main, y, prediction, weight)
-        return ops.cast(loss, "float32") * replicas()
+        return tf.cast(loss, "float32") * replicas()
 
     def update_metrics(self, model: keras.Model, prediction: Tensor) -> None:
         """Update the compiled metrics from the labelled rows."""
@@ -142,7 +153,9 @@ def layer_losses(model: keras.Model) -> Tensor:
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
     """Return one value for each row in a shape that broadcasts against `like`."""
-    return ops.reshape(values, (-1, *[1] * (len(like.shape) - 1)))
+    if len(values.shape) == len(like.shape) == 1:
+        return values
+    return tf.reshape(values, (-1, *[1] * (len(like.shape) - 1)))
 
 
 class _TakeRows(keras.layers.Layer):

@@ -31,7 +31,9 @@ class TrainingData:
         bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
     """
 
-    def __init__(self, x: Any, y: Any, seed: int, steps_per_call: int, options: dict[str, Any]) -> None:
+    def __init__(
+        self, x: Any, y: Any, seed: int, steps_per_call: int, options: dict[str, Any]
+    ) -> None:
         self.options = options = dict(options)
         self.steps, self.labelled_rows, self.answered_rows = options["steps_per_epoch"], 0, 0
         batch_size, sample_weight = options.pop("batch_size"), options.pop("sample_weight")

@@ -95,4 +95,5 @@ def _with_rank(values: Tensor, rank: int) -> Tensor:
 
 
 def _row_means(values: Tensor) -> Tensor:
-    return ops.mean(ops.reshape(values, (ops.shape(values)[0], -1)), axis=1)
+    axes = tuple(range(1, len(values.shape)))
+    return ops.mean(values, axis=axes) if axes else values

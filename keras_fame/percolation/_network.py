@@ -1,11 +1,13 @@
 """The network that is trained: `head(percolative(main(x) + branch(z)))`, and its frozen copy."""
 
+import functools
 import math
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from keras_fame._noise import force_noise
@@ -48,10 +50,11 @@ class Branch(keras.layers.Layer):
         parts = aux if self.aux_network is None else self.aux_network(aux, training=training)
         h = _side_by_side(keras.tree.flatten(parts), tuple(features.shape))
         h = self.projection(h if self.hidden is None else self.hidden(h, training=training))
-        present = ops.any([ops.any(_flat(z) != 0, axis=1) for z in keras.tree.flatten(aux)], axis=0)
+        largest = [ops.max(ops.abs(_flat(z)), axis=1) for z in keras.tree.flatten(aux)]
+        present = ops.cast(functools.reduce(ops.add, largest) > 0, features.dtype)
         if shown is not None:
             features = features * per_row(ops.cast(shown, features.dtype), features)
-        return features + ops.where(per_row(present, h), ops.cast(h, features.dtype), 0)
+        return features + tf.math.multiply_no_nan(ops.cast(h, features.dtype), per_row(present, h))
 
 
 class Network(keras.Model):
@@ -178,6 +181,8 @@ def _single(outputs: Nest, name: str) -> Tensor:
 
 def _flat(x: Tensor) -> Tensor:
     sizes = tuple(x.shape)[1:]
+    if len(sizes) == 1:
+        return x
     return ops.reshape(x, (ops.shape(x)[0], -1) if None in sizes else (-1, math.prod(sizes)))
 
 

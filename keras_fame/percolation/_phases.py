@@ -5,6 +5,7 @@ adversarial pass and the training pass see the same.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import keras
@@ -14,6 +15,7 @@ from keras import ops
 from keras_fame import _noise
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
+from keras_fame.layers.internal import apply_gates, standardize
 from keras_fame.percolation import _schedule, _selection
 from keras_fame.percolation._batch import Batch, layer_losses
 from keras_fame.percolation._divergence import Divergence
@@ -62,10 +64,11 @@ class Stage(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """What the frozen copy says of a batch."""
+    """What the frozen copy says of a batch, and what its features are worth in loss."""
 
     features: Tensor
     prediction: Tensor
+    unit: Tensor
 
 
 class Phase:
@@ -80,6 +83,7 @@ class Phase:
     frozen: tuple[str, ...] = ()
     drop_probability: Tensor = 0.0
     step_factor = 1.0
+    _shares: Tensor = None
 
     def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
         self.parts, self.batch, self.settings = parts, batch, parts.settings
@@ -103,16 +107,18 @@ class Phase:
 
         A row follows the answer that came with it, or else the frozen copy's lesson, if any.
         """
-        batch, taught = self.batch, 1.0
+        batch = self.batch
         target, weight = prediction if lesson is None else lesson.prediction, None
         if self.has_answers:
             target = self.divergence.as_prediction(batch.answers, otherwise=target)
-            weight, taught = batch.answer_weight(), batch.answered if lesson is None else 1.0
-        share = _as_mean(taught * (1 - batch.labelled))
-        if batch.expects_labels:
-            share += _TEACHER_ON_LABELLED * _as_mean(taught * batch.labelled)
-        divergence = self.divergence(target, prediction, weight=weight)
-        return self.settings.distillation_weight * share * divergence
+            weight = batch.answer_weight
+        if self._shares is None:  # They are the same in every pass of a step.
+            taught = batch.answered if lesson is None else 1.0
+            shares = _as_mean(taught * (1 - batch.labelled))
+            if batch.expects_labels:
+                shares += _TEACHER_ON_LABELLED * _as_mean(taught * batch.labelled)
+            self._shares = self.settings.distillation_weight * shares
+        return self._shares * self.divergence(target, prediction, weight=weight)
 
     def _unit(self, prediction: Tensor) -> Tensor:
         """Return what turns a normalized distance between features into the loss's units."""
@@ -129,7 +135,11 @@ class Phase:
     def _gated(self, gates: Tensor = None) -> Nest:
         if self.batch.aux is None:
             return None
-        return self.parts.gate(self.batch.aux, gates=gates, training=False)
+        return apply_gates(self.parts.gate, self._standardized, gates)
+
+    @cached_property
+    def _standardized(self) -> Nest:
+        return standardize(self.parts.gate, self.batch.aux)
 
 
 class Pretraining(Phase):
@@ -246,11 +256,11 @@ class _Transfer(Phase):
         network, aux = self.parts.network, self._gated()
         with self.parts.teacher.standing_in(network):
             features, prediction = network(self.batch.main, aux=aux, training=False)
-        return Lesson(ops.cast(features, "float32"), prediction)
+        return Lesson(ops.cast(features, "float32"), prediction, self._unit(prediction))
 
     def _feature_losses(self, features: Tensor, lesson: Lesson) -> Tensor:
         distance = self.feature_distance(lesson.features, ops.cast(features, "float32"))
-        return self._unit(lesson.prediction) * distance
+        return lesson.unit * distance
 
 
 class Percolation(_Transfer):

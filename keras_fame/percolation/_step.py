@@ -1,9 +1,13 @@
 """The training step that every phase shares, and what it logs."""
 
+from typing import Any
+
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from keras_fame._noise import share_noise
 from keras_fame._types import Nest, Tensor
 from keras_fame.percolation._batch import Batch, replicas
 from keras_fame.percolation._neighbours import move_towards_error
@@ -23,9 +27,10 @@ LOG_KEYS = (
 def take_step(parts: Parts, stage: Stage, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """Train one step of this stage. Return prediction, loss and logs."""
     phase, optimizer = PHASE_TYPES[stage.phase](parts, batch, stage), parts.model.optimizer
+    noise: dict[Any, Tensor] = {}
 
     def adversarial_loss(x: Nest) -> Tensor:
-        with parts.network.without_effects():
+        with parts.network.without_effects(), share_noise(noise):
             return optimizer.scale_loss(phase.losses(x)[1])
 
     x = move_towards_error(
@@ -34,7 +39,8 @@ def take_step(parts: Parts, stage: Stage, batch: Batch) -> tuple[Tensor, Tensor,
     # A zero gradient would not freeze a weight, since momentum and weight decay still move it.
     weights = parts.network.trained_weights(phase.frozen)
     with tf.GradientTape() as tape:
-        prediction, loss, terms = phase.losses(x)
+        with share_noise(noise):
+            prediction, loss, terms = phase.losses(x)
         penalties = phase.penalties(prediction)
         loss += sum(penalties.values())
         scaled_loss = optimizer.scale_loss(loss / replicas())
@@ -43,7 +49,7 @@ def take_step(parts: Parts, stage: Stage, batch: Batch) -> tuple[Tensor, Tensor,
     _apply(parts, gradients, weights)
     parts.schedule.step.assign_add(1)
 
-    logs = {"phase": stage.phase, "drop_probability": phase.drop_probability}
+    logs = {"phase": float(stage.phase), "drop_probability": phase.drop_probability}
     if parts.gate.built:
         logs["open_gates"] = ops.sum(ops.cast(parts.gate.probabilities > 0.5, "float32"))
     return prediction, loss, {**logs, **terms, **penalties}
@@ -53,10 +59,17 @@ def _apply(parts: Parts, gradients: list[Tensor], weights: list[keras.Variable])
     factor = parts.settings.main_learning_rate_factor
     main = {id(w) for w in parts.network.main.trainable_weights} if factor != 1 else set()
     # Scaling the gradient would not slow Adam, so the update itself is scaled.
-    before = [(w, tf.identity(w.value)) for w in weights if id(w) in main]
-    parts.model.optimizer.apply(gradients, weights)
-    for weight, old in before:
-        weight.assign(old + factor * (weight - old))
+    before = [(w, tf.identity(w.value), factor) for w in weights if id(w) in main]
+    optimizer = parts.model.optimizer
+    if hasattr(getattr(optimizer, "inner_optimizer", optimizer), "optimizers"):
+        # A `MultiOptimizer` takes all its weights or none, so the frozen ones' updates are undone.
+        trained = set(map(id, weights))
+        frozen = [w for w in parts.model.trainable_weights if id(w) not in trained]
+        before += [(w, tf.identity(w.value), 0.0) for w in frozen]
+        gradients, weights = [*gradients, *map(ops.zeros_like, frozen)], [*weights, *frozen]
+    optimizer.apply(gradients, weights)
+    for weight, old, share in before:
+        weight.assign(old + share * (weight - old) if share else old)
 
 
 class TrainingLogs(keras.metrics.Metric):
@@ -68,9 +81,9 @@ class TrainingLogs(keras.metrics.Metric):
         self.counts = self.add_variable((len(LOG_KEYS),), "zeros", name="counts")
 
     def update_state(self, logs: dict[str, Tensor], batch: Batch) -> None:
-        labels = ops.sum(batch.labelled)
-        counts = ops.stack([labels if key == "task_loss" else 1.0 for key in LOG_KEYS])
-        values = ops.stack([ops.cast(logs.get(key, 0.0), "float32") for key in LOG_KEYS])
+        is_task = np.float32([key == "task_loss" for key in LOG_KEYS])
+        counts = tf.reduce_sum(batch.labelled) * is_task + (1 - is_task)
+        values = tf.stack([tf.cast(logs.get(key, 0.0), "float32") for key in LOG_KEYS])
         self.totals.assign_add(values * counts)
         self.counts.assign_add(counts)
 
