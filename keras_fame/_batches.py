@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from keras_fame._frames import without_frames
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
 
@@ -13,9 +14,10 @@ from keras_fame._validation import check_count
 def input_batches(data: Any, batch_size: int) -> Iterator[Nest]:
     """Yield the inputs of `data`: arrays, or a dataset or generator of `x` or `(x, y)` batches."""
     check_count("batch_size", batch_size)
+    data = without_frames(data)
     if not (keras.tree.is_nested(data) or hasattr(data, "shape")):
         for batch in data.as_numpy_iterator() if hasattr(data, "as_numpy_iterator") else data:
-            yield keras.utils.unpack_x_y_sample_weight(batch)[0]
+            yield without_frames(keras.utils.unpack_x_y_sample_weight(batch)[0])
         return
     shapes: list[tuple[int, ...]] = [
         getattr(array, "shape", ()) for array in keras.tree.flatten(data)

@@ -86,7 +86,7 @@ def _next_seed(generator: keras.random.SeedGenerator) -> keras.random.SeedGenera
 
 def mean_one_noise(
     shape: Sequence[Tensor],
-    stddev: float,
+    stddev: Tensor,
     distribution: str,
     dtype: str,
     generator: keras.random.SeedGenerator,
@@ -106,7 +106,7 @@ def mean_one_noise(
 
 def _draw(
     shape: Sequence[Tensor],
-    stddev: float,
+    stddev: Tensor,
     distribution: str,
     dtype: str,
     generator: keras.random.SeedGenerator,
@@ -128,13 +128,13 @@ def _draw(
     return _to_mean_one(sample(shape, generator), stddev, gaussian, dtype)
 
 
-def _hashed_noise(size: Tensor, seed: Tensor, stddev: float, gaussian: bool, dtype: str) -> Tensor:
+def _hashed_noise(size: Tensor, seed: Tensor, stddev: Tensor, gaussian: bool, dtype: str) -> Tensor:
     sample = _hash.normal if gaussian else _hash.uniform
     return _to_mean_one(sample(size, seed), stddev, gaussian, dtype)
 
 
-def _to_mean_one(samples: Tensor, stddev: float, gaussian: bool, dtype: str) -> Tensor:
+def _to_mean_one(samples: Tensor, stddev: Tensor, gaussian: bool, dtype: str) -> Tensor:
     if gaussian:
         return ops.cast(1 + stddev * samples, dtype)
     keep = 1 / (1 + stddev**2)
-    return ops.cast(samples < keep, dtype) * (1 / keep)
+    return ops.cast(ops.cast(samples < keep, "float32") * (1 / keep), dtype)

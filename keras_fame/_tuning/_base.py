@@ -1,5 +1,6 @@
 """How a trial is built and run, under any of Keras Tuner's tuners."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +10,14 @@ import keras_tuner
 from keras_fame._tuning import _spaces
 from keras_fame._tuning._scoring import Scorer
 
+_EXECUTION_STRIDE = 1009  # Past the offsets that a model adds to its seed for its parts.
+
 
 class BaseHyperModel(keras_tuner.HyperModel):
     """Compiles the model that a subclass assembles, and runs its trials."""
+
+    _restarts_when_promoted = False
+    """Whether to discard the weights that Hyperband has loaded into the model."""
 
     def __init__(
         self,
@@ -39,14 +45,18 @@ class BaseHyperModel(keras_tuner.HyperModel):
         self._optimizer = optimizer
         self._compile_kwargs = {"loss": loss, "metrics": metrics, **compile_kwargs}
         self._dtype_policy = keras.config.dtype_policy()
+        self._executions: tuple[Any, int] = (None, 0)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         """Return a new, compiled model with the settings in `hp`."""
+        return self._compiled(hp, self.seed)
+
+    def _compiled(self, hp: keras_tuner.HyperParameters, seed: int | None) -> keras.Model:
         # The tuner clears Keras's global state before each trial.
         keras.config.set_dtype_policy(self._dtype_policy)
-        if self.seed is not None:
-            keras.utils.set_random_seed(self.seed)
-        model = self._assemble(hp, self._build_networks(hp))
+        if seed is not None:
+            keras.utils.set_random_seed(seed)
+        model = self._assemble(hp, self._build_networks(hp), seed)
         arguments = {name: _fresh_metrics(value) for name, value in self._compile_kwargs.items()}
         model.compile(optimizer=self._optimizer(_spaces.learning_rate(hp)), **arguments)
         if model.built:
@@ -69,7 +79,8 @@ class BaseHyperModel(keras_tuner.HyperModel):
         if host is None:
             return model.fit(*args, callbacks=callbacks, **kwargs)
         tuner, trial = host.tuner, host.trial
-        scorer = Scorer(callbacks.pop(callbacks.index(host) + 1))
+        checkpoint = callbacks.pop(callbacks.index(host) + 1)
+        scorer, seed = Scorer(checkpoint), self._execution_seed(checkpoint)
         if tuner.optimizer or tuner.loss or tuner.metrics:
             raise keras_tuner.errors.FatalValueError(
                 f"Pass `optimizer`, `loss` and `metrics` to {type(self).__name__}, not the tuner."
@@ -78,22 +89,55 @@ class BaseHyperModel(keras_tuner.HyperModel):
         trained, is_first = model, int(trial.trial_id) == 0
         if is_first:
             _reset_to_defaults(hp)
-        if is_first or self._restarts(hp):
+            callbacks = _logging_again(callbacks, trial)
+        is_promoted = "tuner/trial_id" in hp.values
+        if is_first or (self._restarts_when_promoted if is_promoted else seed != self.seed):
             kwargs.pop("initial_epoch", None)
             with keras_tuner.engine.tuner.maybe_distribute(tuner.distribution_strategy):
-                trained = self.build(hp)
-        trained.fit(*args, callbacks=[*callbacks, scorer], **kwargs)
+                trained = self._compiled(hp, seed)
+        elif seed != self.seed:
+            keras.utils.set_random_seed(seed)
+        try:
+            trained.fit(*args, callbacks=[*callbacks, scorer], **kwargs)
+        except (TypeError, ValueError) as error:
+            if not is_first or scorer.has_scored:
+                raise
+            # A fatal error leaves the trial open, so the corrected call begins with the defaults.
+            errors = keras_tuner.errors
+            fatal = (
+                errors.FatalTypeError if isinstance(error, TypeError) else errors.FatalValueError
+            )
+            raise fatal(f"The default settings could not start to train: {error}") from error
         if not model.built:
             # The tuner stores the shapes of the model it passed, to restore the trial from.
             model.build_from_config(trained.get_build_config())
         return scorer.result(tuner, trial.trial_id)
 
-    def _assemble(self, hp: keras_tuner.HyperParameters, networks: Any) -> keras.Model:
+    def _execution_seed(self, checkpoint: keras.callbacks.Callback) -> int | None:
+        """Return another seed for each of a trial's executions, which share one `checkpoint`."""
+        last, count = self._executions
+        count = count + 1 if last and last() is checkpoint else 0
+        self._executions = (weakref.ref(checkpoint), count)
+        return None if self.seed is None else self.seed + count * _EXECUTION_STRIDE
+
+    def _assemble(
+        self, hp: keras_tuner.HyperParameters, networks: Any, seed: int | None
+    ) -> keras.Model:
         raise NotImplementedError
 
-    def _restarts(self, hp: keras_tuner.HyperParameters) -> bool:
-        """Whether to discard the weights that the tuner has loaded into the model."""
-        return False
+
+def _logging_again(callbacks: list[Any], trial: keras_tuner.engine.trial.Trial) -> list[Any]:
+    """Replace the tuner's HParams callbacks, which hold the values that were drawn."""
+    boards = [each for each in callbacks if type(each).__name__ == "TensorBoard"]
+    if not boards or keras.backend.backend() != "tensorflow":
+        return callbacks
+    from tensorboard.plugins.hparams.api import KerasCallback
+
+    folders, values = {str(board.log_dir) for board in boards}, trial.hyperparameters.values
+    return [
+        *(each for each in callbacks if not isinstance(each, KerasCallback)),
+        *(KerasCallback(folder, dict(values), trial.trial_id) for folder in folders),
+    ]
 
 
 def _reset_to_defaults(hp: keras_tuner.HyperParameters) -> None:

@@ -27,6 +27,11 @@ class Scorer(keras.callbacks.Callback):
         self._diverged = False
         self._logged: set[str] = set()
 
+    @property
+    def has_scored(self) -> bool:
+        """Whether an epoch has ended."""
+        return bool(self._logged)
+
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         objective = self._objective
         score = objective.get_value(logs) if objective.has_value(logs) else None

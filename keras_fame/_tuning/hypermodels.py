@@ -34,7 +34,7 @@ class FaMeHyperModel(BaseHyperModel):
         metrics: As for `compile`.
         optimizer: Makes an optimizer from a learning rate.
         seed: If given, each trial starts from `keras.utils.set_random_seed(seed)`, so that trials
-            differ only in their settings.
+            differ only in their settings. Further executions of a trial get further seeds.
         **compile_kwargs: Further arguments of `compile`, such as `jit_compile`.
 
     Example:
@@ -47,7 +47,9 @@ class FaMeHyperModel(BaseHyperModel):
         0.5
     """
 
-    def _assemble(self, hp: keras_tuner.HyperParameters, networks: Any) -> keras.Model:
+    def _assemble(
+        self, hp: keras_tuner.HyperParameters, networks: Any, seed: int | None
+    ) -> keras.Model:
         if not isinstance(networks, keras.Model):
             raise keras_tuner.errors.FatalTypeError(
                 "`build` must return one Keras model. For a main network and a head, use "
@@ -80,6 +82,9 @@ class PercolativeHyperModel(BaseHyperModel):
         loss: As for `compile`. The other arguments are those of `FaMeHyperModel`.
     """
 
+    # A promoted model has finished its phases. More epochs would only fine-tune it.
+    _restarts_when_promoted = True
+
     def fit(
         self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any
     ) -> dict[str, float] | keras.callbacks.History:
@@ -87,7 +92,9 @@ class PercolativeHyperModel(BaseHyperModel):
         kwargs["epochs"] = max(kwargs.get("epochs", 1), 4)
         return super().fit(hp, model, *args, **kwargs)
 
-    def _assemble(self, hp: keras_tuner.HyperParameters, networks: Any) -> keras.Model:
+    def _assemble(
+        self, hp: keras_tuner.HyperParameters, networks: Any, seed: int | None
+    ) -> keras.Model:
         if not (isinstance(networks, Sequence) and 2 <= len(networks) <= 4):
             raise keras_tuner.errors.FatalTypeError(
                 "`build` must return `(main_network, head)`, optionally followed by `aux_network` "
@@ -106,12 +113,8 @@ class PercolativeHyperModel(BaseHyperModel):
                 stacklevel=1,
             )
         self._refuse_reused([main, *others])
-        settings = {"seed": self.seed, **_spaces.percolation(hp)}
+        settings = {"seed": seed, **_spaces.percolation(hp)}
         return keras_fame.PercolativeModel(main, *others, **settings)
-
-    def _restarts(self, hp: keras_tuner.HyperParameters) -> bool:
-        # A promoted model has finished its phases. More epochs would only fine-tune it.
-        return "tuner/trial_id" in hp.values
 
     @functools.cached_property
     def _seen(self) -> weakref.WeakSet[keras.Layer]:

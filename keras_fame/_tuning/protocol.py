@@ -1,6 +1,7 @@
 """The FaMe paper's protocol: choose settings on held-out rows, then train on every row."""
 
 import hashlib
+import inspect
 import json
 import os
 import tempfile
@@ -13,6 +14,7 @@ import keras_tuner
 import numpy as np
 import pandas as pd
 
+from keras_fame._frames import as_array
 from keras_fame._tuning._scoring import status
 from keras_fame._tuning.hypermodels import FaMeHyperModel, PercolativeHyperModel
 from keras_fame._types import Nest
@@ -59,6 +61,7 @@ def tune(
     Args:
         hypermodel: What to search.
         x: Arrays, as `fit` takes them. Rows that `x["has_label"]` marks false are never held out.
+            A held-out row's `"aux"` and `"teacher"` take no part in the trials.
         y: The targets.
         epochs: The length of each trial.
         trials: How many settings to try, the defaults included.
@@ -85,6 +88,10 @@ def tune(
             "`tune` holds out its own rows, because it retrains on all of them. To search against "
             "`validation_data`, pass the hypermodel to `keras_tuner.RandomSearch`."
         )
+    unknown = sorted(set(fit_kwargs) - set(inspect.signature(keras.Model.fit).parameters))
+    # A subclass's own `fit` may take further arguments.
+    if unknown and type(hypermodel).fit in (FaMeHyperModel.fit, PercolativeHyperModel.fit):
+        raise TypeError(f"Neither `tune` nor `fit` takes {unknown}. Check the spelling.")
     seed = hypermodel.seed or 0
     (train_x, train_y, train_weight), validation = _split(
         (x, y, sample_weight), validation_split, seed
@@ -160,7 +167,7 @@ class _StopAfter(keras.callbacks.Callback):
 
 def _split(data: tuple[Nest, Nest, Nest], share: float, seed: int) -> tuple[Nest, Nest]:
     """Divide `(x, y, sample_weight)` into training rows and labelled validation rows."""
-    data = keras.tree.map_structure(lambda leaf: None if leaf is None else np.asarray(leaf), data)
+    data = keras.tree.map_structure(lambda leaf: None if leaf is None else as_array(leaf), data)
     shapes = sorted({leaf.shape for leaf in keras.tree.flatten(data) if leaf is not None})
     if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
         raise ValueError(

@@ -9,6 +9,7 @@ from keras import ops
 from keras_fame import _noise
 from keras_fame._batches import input_batches
 from keras_fame._types import Nest, Tensor
+from keras_fame.layers._column_scales import ColumnScales
 
 _CLIP = 5.0
 
@@ -74,21 +75,20 @@ class AuxGate(keras.layers.Layer):
         self.inverse_stddev = constant("inverse_stddev", columns, 1)
 
     def adapt(self, data: Any, batch_size: int = 8192) -> None:
-        """Measure each column's mean and spread in arrays, or a dataset or generator of them."""
-        count = mean = squares = np.zeros(())
+        """Measure each column's mean and spread in arrays, or a dataset or generator of them.
+
+        A few values far from all the others, such as 9999 among values near 50, are left out.
+        """
+        scales: list[ColumnScales] = []
         for batch in input_batches(data, batch_size):
             if not self.built:
                 self.build(keras.tree.map_structure(np.shape, batch))
-            tables = zip(_arrays(batch), self._widths, strict=True)
-            moments = [_moments(np.reshape(z, (-1, width))) for z, width in tables]
-            n, batch_mean, batch_squares = np.concatenate(moments, axis=1)
-            # Chan's rule for merging moments stays exact for a large mean with a small spread.
-            share, shift = n / np.maximum(count + n, 1), batch_mean - mean
-            squares = squares + batch_squares + shift**2 * count * share
-            count, mean = count + n, mean + shift * share
-        if not self.built:
+            scales = scales or [ColumnScales(width) for width in self._widths]
+            for scale, z, width in zip(scales, _arrays(batch), self._widths, strict=True):
+                scale.add(np.reshape(np.asarray(z), (-1, width)))
+        if not scales:
             return
-        stddev = np.sqrt(squares / np.maximum(count, 1))
+        mean, stddev = np.concatenate([scale.result() for scale in scales], axis=1)
         varies = stddev > 1e-7 * np.abs(mean)
         self.mean.assign(mean)
         self.inverse_stddev.assign(varies / np.where(varies, stddev, 1))
@@ -102,6 +102,13 @@ class AuxGate(keras.layers.Layer):
         if gates is None and training:
             gates = self.sample(ops.shape(_arrays(inputs)[0])[0])
         return apply_gates(self, standardize(self, inputs), gates)
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        _noise.save_stream(self.seed_generator, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(_noise.load_stream(self.seed_generator, store, self.seed))
 
     def get_config(self) -> dict[str, Any]:
         config = {"initial_probability": self.initial_probability, "seed": self.seed}
@@ -139,11 +146,3 @@ def apply_gates(gate: AuxGate, standardized: Nest, gates: Tensor = None) -> Nest
 
 def _arrays(inputs: Nest) -> list[Any]:
     return [inputs[key] for key in sorted(inputs)] if isinstance(inputs, dict) else [inputs]
-
-
-def _moments(table: np.ndarray) -> np.ndarray:
-    """Return each column's count of measured values, their mean, and their squared deviations."""
-    measured = np.isfinite(table)
-    count = measured.sum(axis=0)
-    mean = table.sum(axis=0, where=measured, dtype="float64") / np.maximum(count, 1)
-    return np.stack([count, mean, np.square(table - mean).sum(axis=0, where=measured)])

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_fame import _noise
@@ -19,22 +18,48 @@ class NoisyLayer(keras.layers.Layer):
         self, noise_stddev: float, noise_distribution: str, seed: int | None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.noise_stddev = check_number("noise_stddev", noise_stddev)
+        self._stddev = check_number("noise_stddev", noise_stddev)
+        self._level = _noise.level_variable(self._stddev)
+        self._level_is_fixed = False
         self.noise_distribution = check_choice(
             "noise_distribution", noise_distribution, _noise.DISTRIBUTIONS
         )
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
 
+    @property
+    def noise_stddev(self) -> float:
+        """The noise's standard deviation. On TensorFlow a callback may change it, unless from 0."""
+        return self._stddev
+
+    @noise_stddev.setter
+    def noise_stddev(self, value: float) -> None:
+        value = check_number("noise_stddev", value)
+        if self._level_is_fixed and value != self._stddev:
+            remedy = "Create the layer with the level you want"
+            if self._level is not None:
+                remedy = "To raise the noise during training, start from 1e-6 in place of 0"
+            raise ValueError(
+                f"Layer '{self.name}' was compiled into a training step with `noise_stddev="
+                f"{self._stddev}`, and that step would ignore a change. {remedy}."
+            )
+        self._stddev = value
+        if self._level is not None:
+            self._level.assign(value)
+
     def _apply_noise(
         self, x: Tensor, training: bool | None, shared_axes: Collection[int] = ()
     ) -> Tensor:
-        if self.noise_stddev == 0 or not _noise.is_noisy(training):
+        if not _noise.is_noisy(training):
+            return x
+        if (self._level is None or self._stddev == 0) and _noise.is_traced(x):
+            self._level_is_fixed = True
+        if self._stddev == 0:
             return x
         shape = [1 if axis in shared_axes else n for axis, n in enumerate(ops.shape(x))]
         r = _noise.mean_one_noise(
             shape,
-            self.noise_stddev,
+            self._stddev if self._level is None else self._level.read_value(),
             self.noise_distribution,
             self.compute_dtype,
             self.seed_generator,
@@ -43,15 +68,10 @@ class NoisyLayer(keras.layers.Layer):
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
-        # Keras saves no seed state, so a resumed run would replay the noise it began with.
-        store["draws"] = self.seed_generator.state.numpy()[1].astype("int64")
+        _noise.save_stream(self.seed_generator, store)
 
     def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(
-            {key: store[key] for key in list(store.keys()) if key != "draws"}
-        )
-        state = self.seed_generator.state
-        state.assign(np.array([state.numpy()[0], np.asarray(store["draws"])], state.dtype))
+        super().load_own_variables(_noise.load_stream(self.seed_generator, store, self.seed))
 
     def get_config(self) -> dict[str, Any]:
         return {

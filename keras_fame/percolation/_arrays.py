@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_fame._frames import as_array
 from keras_fame._types import Nest, Tensor
 from keras_fame.percolation._batch import as_bundle, is_bundle, per_row
 
@@ -27,7 +28,7 @@ def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
     mask = x.pop("has_label", None)
     x = keras.tree.map_structure(_as_array, keras.tree.lists_to_tuples(x))  # tf.data stacks lists.
     if mask is not None:
-        mask = np.asarray(mask)
+        mask = as_array(mask)
         if mask.size != len(np.atleast_1d(mask)) or not np.isin(mask, (0, 1)).all():
             raise ValueError('"has_label" must hold one True or False for each row.')
         x["has_label"] = mask.reshape(-1).astype(bool)
@@ -156,9 +157,7 @@ def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) ->
 
 
 def _as_array(values: Nest) -> np.ndarray:
-    array = np.asarray(values)
-    if array.dtype == object and not all(isinstance(v, str | bytes) for v in array.flat):
-        array = array.astype(float)  # A table that mixes booleans and numbers, or holds None.
+    array = as_array(values)
     return array.astype(keras.config.floatx(), copy=False) if array.dtype.kind == "f" else array
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _answers, _callbacks, _data, _step
-from keras_fame.percolation._batch import Batch, as_bundle
+from keras_fame.percolation import _answers, _callbacks, _columns, _data, _step
+from keras_fame.percolation._batch import Batch, as_bundle, is_bundle
 from keras_fame.percolation._divergence import Divergence
 from keras_fame.percolation._network import Branch, Network
 from keras_fame.percolation._phases import Parts, Stage
@@ -134,8 +134,8 @@ class PercolativeModel(keras.Model):
 
     @property
     def gate_names(self) -> list[str]:
-        """The auxiliary dict's sorted keys, or the array's column positions as strings."""
-        return list(self._gate.names) if self._gate.built else []
+        """The auxiliary frame's columns, dict's sorted keys, or array's positions as strings."""
+        return list(self._state.columns or self._gate.names) if self._gate.built else []
 
     @property
     def gate_probabilities(self) -> np.ndarray:
@@ -200,10 +200,18 @@ class PercolativeModel(keras.Model):
         }
         if not self.compiled:
             raise ValueError("Call `compile` before `fit`.")
+        state, is_first, columns = self._state, not self._schedule.is_planned(), None
+        if is_bundle(x) and "aux" in x:
+            aux = _columns.arrange(
+                x["aux"], None if is_first else state.columns, state.specs.get("aux")
+            )
+            x, columns = {**x, "aux": aux}, _columns.names_of(aux)
         seed = random.randrange(2**30) if self.seed is None else self.seed
         seed += int(self._schedule.epoch.numpy())
         data = _data.TrainingData(x, y, seed, self.steps_per_execution, options)
         self._prepare(data, epochs - initial_epoch)
+        if is_first:
+            state.columns = columns
         return super().fit(callbacks=_callbacks.around(callbacks, self._parts()), **data.options)
 
     def _prepare(self, data: _data.TrainingData, epochs: int) -> None:
@@ -348,10 +356,12 @@ class PercolativeModel(keras.Model):
         return {
             "shapes": keras.tree.map_structure(lambda spec: spec.shape, specs),
             "dtypes": keras.tree.map_structure(lambda spec: spec.dtype, specs),
+            "columns": self._state.columns,
         }
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         config = keras.saving.deserialize_keras_object(config)
+        self._state.columns = config.get("columns")
         if dtypes := config["dtypes"]:
             self._build_from(
                 keras.tree.map_structure_up_to(dtypes, keras.KerasTensor, config["shapes"], dtypes)
@@ -385,6 +395,7 @@ class _State:
 
     default_percolative: bool
     specs: dict[str, Nest] = dataclasses.field(default_factory=dict)
+    columns: list[str] | None = None
     features: Tensor = None
     output: Tensor = None
     train_functions: dict[Stage, Any] = dataclasses.field(default_factory=dict)

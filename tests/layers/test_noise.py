@@ -112,3 +112,32 @@ def test_the_fitted_quantile_is_accurate_out_to_the_last_sample():
     p = (np.concatenate([bits, 2**23 - 1 - bits]) + 0.5) / 2**23
     fitted = _hash.normal_quantile(keras.ops.convert_to_tensor(p, "float32"))
     np.testing.assert_allclose(keras.ops.convert_to_numpy(fitted), stats.norm.ppf(p), rtol=2e-5)
+
+
+@pytest.mark.parametrize("seed", [3, None])
+def test_a_reloaded_layer_continues_its_stream(seed, tmp_path):
+    x = np.ones((2, 4), "float32")
+    model = keras.Sequential([keras.Input((4,)), MultiplicativeNoise(seed=seed)])
+    model(x, training=True)
+    model.save(tmp_path / "model.keras")
+    copy = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(copy(x, training=True), model(x, training=True))
+
+
+@pytest.mark.parametrize(("first", "second"), [(2.0, 0.5), (2.0, 0.0), (0.0, 0.5)])
+def test_a_level_set_by_a_callback_takes_effect_or_is_refused(first, second):
+    layer, x = MultiplicativeNoise(first), np.ones((64, 200), "float32")
+    model = keras.Sequential(
+        [keras.Input((200,)), keras.layers.Dense(200, kernel_initializer="identity"), layer]
+    )
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    change = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: setattr(layer, "noise_stddev", second)
+    )
+    options = {"epochs": 2, "callbacks": [change], "verbose": 0}
+    if first and keras.backend.backend() == "tensorflow":
+        losses = model.fit(x, x, **options).history["loss"]
+        assert losses == pytest.approx([first**2, second**2], rel=0.05)
+    else:
+        with pytest.raises(ValueError, match=r"noise_stddev=.*would ignore a change"):
+            model.fit(x, x, **options)

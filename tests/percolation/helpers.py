@@ -37,6 +37,17 @@ def make(main=None, head=None, *, loss="mse", optimizer=None, compile=(), **argu
     return model
 
 
+def student(outputs=1, activation=None, main=None, **arguments):
+    """One phase and no noise, so that its logs can be computed from its predictions."""
+    settings = {"phase_fractions": (0, 0, 0, 1), "selection": None, "adversarial_step": 0}
+    return make(
+        main or keras.layers.Dense(8, "tanh"),
+        keras.layers.Dense(outputs, activation),
+        percolative_network=keras.layers.Identity(),
+        **{"optimizer": keras.optimizers.SGD(0.0), **settings, **arguments},
+    )
+
+
 def fit(model, x=None, y=None, **options):
     if x is None:
         main, aux, y = table()

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_fame
-from keras_fame.layers import FaMeDense
+from keras_fame.layers import AuxGate, FaMeDense
 from tests.percolation.helpers import StopAfter, Watch, assert_trained, fit, make, table, values
 
 X, Z, Y = table()
@@ -42,7 +42,9 @@ def test_validation_split_holds_out_the_last_labelled_rows():
     model = make()
     history = fit(model, PARTLY_LABELLED, Y, validation_split=0.2)
     assert history["val_loss"][-1] == pytest.approx(model.evaluate(X[8:10], Y[8:10], verbose=0))
-    assert model._schedule.labelled_rows.numpy() == 8
+    other = np.where(np.isin(np.arange(16), (8, 9)), 50, Y)
+    keras.utils.set_random_seed(0)
+    assert fit(make(), PARTLY_LABELLED, other, validation_split=0.2)["loss"] == history["loss"]
 
 
 @pytest.mark.parametrize(
@@ -55,9 +57,40 @@ def test_validation_split_holds_out_the_last_labelled_rows():
     ],
     ids=["huber", "summed", "pooled", "quantile function"],
 )
-def test_any_loss_trains(loss):
-    model = make(head=keras.layers.Dense(1, "sigmoid"), loss=loss)
-    assert_trained(model, fit(model, PARTLY_LABELLED, CLASSES[:, None].astype("float32")))
+def test_any_loss_is_taken_over_the_labelled_rows_and_falls(loss):
+    y = CLASSES[:, None].astype("float32")
+    model = make(
+        keras.layers.Dense(8, "tanh"),
+        keras.layers.Dense(1, "sigmoid"),
+        percolative_network=keras.layers.Identity(),
+        loss=loss,
+        optimizer=keras.optimizers.Adam(0.03),
+        adversarial_step=0,
+    )
+    inputs = {**INPUTS, "has_label": np.arange(16) < 8}
+
+    def labelled_loss():
+        return np.mean(keras.losses.get(loss)(y[:8], model(X[:8])))
+
+    before = labelled_loss()
+    assert_trained(model, fit(model, inputs, y, steps_per_epoch=3, batch_size=16))
+    after = labelled_loss()
+    assert after < 0.85 * before
+    logs = fit(model, {"main": X, "has_label": inputs["has_label"]}, y, epochs=1, batch_size=16)
+    is_summed = getattr(loss, "reduction", None) == "sum"  # As over a whole batch of labelled rows.
+    assert logs["task_loss"] == pytest.approx([after * (2 if is_summed else 1)], rel=1e-4)
+
+
+@pytest.mark.skipif(not hasattr(keras.optimizers, "MultiOptimizer"), reason="Keras is too old.")
+def test_a_multi_optimizer_keeps_its_rates_and_each_phases_frozen_weights():
+    main, head = keras.layers.Dense(8, name="fixed"), keras.layers.Dense(1)
+    rates = keras.optimizers.OptimizerMap(
+        keras.optimizers.AdamW(0.01, weight_decay=0.1), {".*fixed/.*": keras.optimizers.SGD(0.0)}
+    )
+    model = make(main, head, optimizer=keras.optimizers.MultiOptimizer(rates))
+    watches = [Watch(lambda: values(main.weights)), Watch(lambda: values(head.weights))]
+    assert_trained(model, fit(model, callbacks=watches))
+    assert [watch.changes() for watch in watches] == [[False] * 4, [True, True, False, True]]
 
 
 def test_layer_regularizers_count_once_in_the_loss():
@@ -149,6 +182,9 @@ def test_replicas_draw_different_noise_and_keep_identical_gates():
     for variable in model.weights:
         np.testing.assert_array_equal(*strategy.experimental_local_results(variable.value))
     assert len(set(model.gate_probabilities)) > 1
-    draws = tf.function(strategy.run)(lambda: (main(X, training=True), model._gate.sample(16)))
+    with strategy.scope():
+        gate = AuxGate(seed=0)
+        gate.build(Z.shape)
+    draws = tf.function(strategy.run)(lambda: (main(X, training=True), gate.sample(16)))
     for draw in draws:
         assert not np.array_equal(*strategy.experimental_local_results(draw))

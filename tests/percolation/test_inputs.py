@@ -7,7 +7,7 @@ from keras import layers
 
 import keras_fame
 from keras_fame.layers import FaMeConv2D, FaMeDense
-from tests.percolation.helpers import Watch, assert_trained, fit, make, table, values
+from tests.percolation.helpers import Watch, assert_trained, fit, make, student, table, values
 
 X, Z, Y = table()
 RANDOM = np.random.default_rng(1)
@@ -154,14 +154,46 @@ def test_a_loss_of_the_users_is_not_judged_by_its_name():
     def weighted_crossentropy(y, p):
         return 2 * keras.losses.binary_crossentropy(y, p)
 
-    model = make(head=layers.Dense(1, "sigmoid"), loss=weighted_crossentropy)
-    history = fit(model, {"main": X, "aux": Z}, (Y > 0).astype("float32")[:, None])
-    assert history["distillation_loss"][2] > 0
+    model = student(1, "sigmoid", loss=weighted_crossentropy)
+    answers = np.linspace(0.1, 0.9, 16)
+    inputs = {"main": X, "teacher": answers, "has_label": np.zeros(16, bool)}
+    history = fit(model, inputs, Y, epochs=1)
+    squares = np.square(model(X)[:, 0] - answers)
+    assert history["distillation_loss"] == pytest.approx([2 * squares.mean()], rel=1e-4)
+
+
+class Seen(layers.Layer):
+    """An auxiliary network that keeps the standardized values of its last call."""
+
+    def call(self, inputs):
+        if tf.executing_eagerly():
+            self.values = inputs.numpy()
+        return inputs
 
 
 def test_a_column_measured_only_after_the_first_epochs_batches_is_standardized():
     late = np.where(np.arange(16)[:, None] < 4, np.nan, Z)
     data = tf.data.Dataset.from_tensor_slices(({"main": X, "aux": late}, Y)).batch(4)
-    model = make()
-    fit(model, data, steps_per_epoch=1)
-    np.testing.assert_allclose(model._gate.mean, Z[4:].mean(axis=0), rtol=1e-5)
+    seen = Seen()
+    fit(make(aux_network=seen, selection=None), data, steps_per_epoch=1)
+    expected = (Z[12:] - Z[4:].mean(axis=0)) / Z[4:].std(axis=0)
+    np.testing.assert_allclose(seen.values, expected, atol=1e-4)
+
+
+def test_frames_may_be_nullable_and_are_matched_by_name_after_reloading(tmp_path):
+    frame = pd.DataFrame({"weight": Z[:, 0], 7: TOKENS[:, 0], "flag": Z[:, 1] > 0}).convert_dtypes()
+    frame.iloc[0] = pd.NA
+    main, model = pd.DataFrame(X).convert_dtypes(), make(selection=None)
+    fit(model, {"main": main, "aux": frame}, pd.Series(Y).convert_dtypes())
+    model.save(tmp_path / "model.keras")
+
+    def goes_on(aux):
+        copy = keras.saving.load_model(tmp_path / "model.keras")
+        assert copy.gate_names == ["weight", "7", "flag"]
+        return fit(copy, {"main": X, "aux": aux}, Y, epochs=1)
+
+    expected = goes_on(frame.to_numpy(float, na_value=np.nan))
+    assert goes_on(frame[["flag", "weight", 7]]) == expected
+    assert goes_on(dict(frame[[7, "flag", "weight"]].items())) == expected
+    with pytest.raises(ValueError, match=r"built for \"aux\" with the columns.*'mass'"):
+        fit(model, {"main": X, "aux": frame.rename(columns={"weight": "mass"})}, Y)

@@ -2,13 +2,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy.special import softmax
 
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _arrays
-from keras_fame.percolation._divergence import Divergence
 from keras_fame.percolation._neighbours import move_towards_error
 from keras_fame.regularizers import CorrelationPenalty, GatePenalty
+from tests.percolation.helpers import fit, student
 
 A, B = np.random.default_rng(0).normal(size=(2, 40, 3)).astype("float32")
 
@@ -21,6 +19,21 @@ def test_gate_standardizes_over_batches_and_turns_gaps_and_constants_into_zero()
     measured = z[:, :2].astype("float64")
     expected = np.nan_to_num((measured - np.nanmean(measured, 0)) / np.nanstd(measured, 0))
     np.testing.assert_allclose(gate(z), np.c_[expected, np.zeros((40, 2))], atol=2e-3)
+
+
+@pytest.mark.parametrize("rows", [200, 40_000])
+def test_wild_values_do_not_move_a_gates_scale_and_rare_ones_count(rows):
+    random = np.random.default_rng(0)
+    near_50, rare = random.normal(50, 5, rows), np.arange(rows) == 9
+    skewed = random.exponential(size=rows) * (np.arange(rows) % 16 == 0)
+    clean = np.c_[near_50, near_50, rare, np.arange(rows) % 2, skewed]
+    wild = np.zeros(clean.shape, bool)
+    wild[3, [0, 3]] = wild[::10, 1] = True
+    gate = AuxGate(1.0)
+    gate.adapt(np.where(wild, [9999, -200, 0, 9999, 0], clean), batch_size=rows // 3)
+    usual = np.where(wild, np.nan, clean)
+    np.testing.assert_allclose(gate.mean, np.nanmean(usual, axis=0), rtol=0.01)
+    np.testing.assert_allclose(gate.inverse_stddev, 1 / np.nanstd(usual, axis=0), rtol=0.01)
 
 
 def test_gates_are_drawn_for_each_row_in_training_and_fixed_otherwise():
@@ -54,31 +67,6 @@ def test_config_round_trip(part):
     assert copy.get_config() == part.get_config()
 
 
-def kullback_leibler(a, b):
-    p, q = softmax(a, axis=-1), softmax(b, axis=-1)
-    return np.sum(p * np.log(p / q), axis=-1)
-
-
-@pytest.mark.parametrize(
-    ("loss", "link", "expected"),
-    [
-        ("mse", None, np.square(A - B).mean(axis=1)),
-        ("mae", None, np.abs(A - B).mean(axis=1)),
-        ("poisson", None, np.square(A - B).mean(axis=1)),
-        ("categorical_crossentropy", keras.ops.softmax, kullback_leibler(A, B)),
-        (keras.losses.SparseCategoricalCrossentropy(True), None, kullback_leibler(A, B)),
-        (
-            "binary_crossentropy",
-            keras.ops.sigmoid,
-            kullback_leibler(np.stack([0 * A, A], -1), np.stack([0 * B, B], -1)).mean(axis=1),
-        ),
-    ],
-)
-def test_divergence_suits_the_compiled_loss(loss, link, expected):
-    link = link or np.asarray
-    np.testing.assert_allclose(Divergence(loss)(link(A), link(B)), expected, atol=1e-4)
-
-
 def test_adversarial_step_goes_uphill_by_a_share_of_the_neighbour_distance():
     x, slope = A * np.float32([1, 1000, 0.01]), np.float32([1, 0.002, -50])
     moved = move_towards_error(lambda x: tf.reduce_sum(x * slope), tf.constant(x), 0.1)
@@ -90,10 +78,18 @@ def test_adversarial_step_goes_uphill_by_a_share_of_the_neighbour_distance():
 
 
 def test_rare_labels_fill_half_of_every_batch_and_all_rows_take_turns():
-    index = np.arange(1000)
-    rows = _arrays.read({"main": index, "has_label": index < 10}, index)
-    dataset = _arrays.balanced(rows, 20, steps=99, seed=0)
-    first, second = (np.array([y for _, y in dataset]) for _ in range(2))
-    assert ((first < 10).sum(axis=1) == 10).all()
-    assert set(first.flat) == set(index)
+    seen = []
+
+    class Spy(keras.layers.Layer):
+        def call(self, rows):
+            if tf.executing_eagerly():
+                seen.append(rows.numpy()[:, 0])
+            return rows
+
+    index = np.arange(100, dtype="float32")
+    inputs = {"main": index[:, None], "has_label": index < 4}
+    fit(student(main=Spy()), inputs, index, batch_size=64, steps_per_epoch=3, epochs=2)
+    first, second = np.reshape(seen, (2, 3, 64))
+    assert ((first < 4).sum(axis=1) == 32).all()
+    assert set(first.flat) == set(second.flat) == set(index)
     assert not np.array_equal(first, second)

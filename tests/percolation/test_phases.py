@@ -6,7 +6,16 @@ from hypothesis import strategies as st
 
 import keras_fame
 from keras_fame.percolation._schedule import divide_epochs
-from tests.percolation.helpers import LITERAL, Watch, assert_trained, fit, make, table, values
+from tests.percolation.helpers import (
+    LITERAL,
+    Watch,
+    assert_trained,
+    fit,
+    make,
+    student,
+    table,
+    values,
+)
 
 
 def normalized(units):
@@ -37,12 +46,14 @@ def test_each_phase_moves_exactly_its_own_weights_and_statistics(arguments, in_s
 
 
 def test_teacher_is_the_network_as_selection_left_it():
-    model = make(phase_fractions=(1, 1, 2, 1))
-    network = Watch(lambda: values(model._network.weights))
-    teacher = Watch(lambda: values(model._teacher.weights))
-    fit(model, epochs=5, callbacks=[network, teacher])
-    for copy in teacher.seen[3:]:
-        np.testing.assert_array_equal(copy, network.seen[2])
+    """With no auxiliary value, only a change since then can set the two apart."""
+    x, z, y = table()
+    model = student(phase_fractions=(1, 1, 1, 2), selection="simple_gradient", optimizer="sgd")
+    watch = Watch(lambda: model(x).numpy())
+    history = fit(model, {"main": x, "aux": z * np.nan}, y, epochs=5, callbacks=[watch])
+    expected = [np.square(seen - watch.seen[2]).mean() for seen in watch.seen[2:5]]
+    assert history["distillation_loss"][2:] == pytest.approx(expected, rel=1e-3)
+    assert expected[-1] > 0
 
 
 def test_logs_follow_the_schedule_with_the_same_keys_in_every_epoch():
@@ -118,13 +129,12 @@ def test_unlabelled_rows_percolate_but_do_not_pretrain():
 
 
 def test_branch_adds_exactly_nothing_to_a_row_without_auxiliary_values():
-    x, z, _ = table()
-    model = make(aux_network=normalized(4), selection=None)
-    fit(model)
-    z[:8] = np.nan
-    with_branch = model._network(x, aux=model._gate(z))[1].numpy()
-    np.testing.assert_array_equal(with_branch[:8], model(x)[:8])
-    assert (with_branch[8:] != model(x)[8:].numpy()).all()
+    x, z, y = table()
+    aux_network = keras.layers.Dense(4, bias_initializer="ones")
+    model = student(aux_network=aux_network, phase_fractions=(1, 0, 0, 1))
+    fit(model, epochs=2)
+    gaps = [fit(model, {"main": x, "aux": aux}, y, epochs=1) for aux in (z * np.nan, z)]
+    assert gaps[0]["feature_loss"] == [0] != gaps[1]["feature_loss"]
 
 
 def test_collapse_leaves_three_stock_layers_with_the_same_predictions():

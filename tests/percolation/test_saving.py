@@ -22,7 +22,10 @@ def test_a_model_saved_in_any_phase_goes_on_from_there(tmp_path, epochs):
     assert copy.gate_names == ["assay", "noise"]
     np.testing.assert_array_equal(values(copy.weights), values(model.weights))
     np.testing.assert_array_equal(*(values(m.optimizer.variables) for m in (copy, model)))
-    assert fit(copy, inputs, Y, epochs=8 - epochs)["phase"] == [0, 0, 1, 1, 2, 2, 3, 3][epochs:]
+    history = fit(copy, inputs, Y, epochs=8 - epochs)
+    assert history["phase"] == [0, 0, 1, 1, 2, 2, 3, 3][epochs:]
+    if epochs == 3:  # The gates' draws go on too.
+        assert fit(model, inputs, Y, epochs=5) == history
 
 
 def test_settings_and_the_users_networks_survive(tmp_path):
@@ -36,7 +39,7 @@ def test_settings_and_the_users_networks_survive(tmp_path):
     )
     fit(model)
     copy = reloaded(model, tmp_path)
-    assert copy._settings == model._settings
+    assert (LITERAL | {"selection": "simple_gradient"}).items() <= copy.get_config().items()
     assert copy.count_params() == model.count_params()
     np.testing.assert_array_equal(copy(X), model(X))
 

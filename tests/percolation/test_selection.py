@@ -43,6 +43,7 @@ def test_a_step_is_bounded_stays_inside_the_unit_interval_and_ignores_nan():
 @pytest.mark.parametrize("rule", list(_selection.RULES))
 def test_each_rule_keeps_the_useful_column_and_the_main_path_learns(rule):
     x, z, y = table(600)
+    z[5, 0] = 9999
     model = make(selection=rule, compile={"run_eagerly": False})
     inputs = {"main": x, "aux": z, "has_label": np.arange(600) < 150}
     fit(model, inputs, y, epochs=4, steps_per_epoch=100, batch_size=64)

@@ -5,24 +5,13 @@ import tensorflow as tf
 from scipy.special import expit, rel_entr, softmax
 
 import keras_fame
-from tests.percolation.helpers import StopAfter, assert_trained, fit, make, table, values
+from tests.percolation.helpers import StopAfter, assert_trained, fit, make, student, table, values
 
 X, Z, Y = table()
 FEW, NONE = np.arange(16) < 6, np.zeros(16, bool)
 ANSWERED = np.arange(16) % 4 > 0
 LOGITS = np.random.default_rng(1).normal(size=(16, 3)).astype("float32")
 WEIGHTS = np.linspace(0, 3, 16, dtype="float32")
-
-
-def student(outputs=1, activation=None, **arguments):
-    """One phase and no noise, so that its logs can be computed from its predictions."""
-    settings = {"phase_fractions": (0, 0, 0, 1), "selection": None, "adversarial_step": 0}
-    return make(
-        keras.layers.Dense(8, "tanh"),
-        keras.layers.Dense(outputs, activation),
-        percolative_network=keras.layers.Identity(),
-        **{"optimizer": keras.optimizers.SGD(0.0), **settings, **arguments},
-    )
 
 
 def test_without_auxiliary_input_the_model_follows_its_earlier_self_for_the_planned_epochs():
@@ -155,3 +144,21 @@ def test_bad_answers_are_refused(entries, message):
     model = student(3, loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     with pytest.raises(ValueError, match=message):
         fit(model, {"main": X, **entries}, np.zeros(16, int))
+
+
+def test_another_fit_on_other_rows_traces_nothing():
+    traces = []
+
+    class Counted(keras.layers.Dense):
+        def call(self, inputs):
+            traces.append(None)
+            return super().call(inputs)
+
+    model = student(main=Counted(8), compile={"run_eagerly": False, "steps_per_execution": 2})
+    counts = []
+    for rows in (16, 11):
+        inputs = {"main": X[:rows], "teacher": Y[:rows], "has_label": NONE[:rows]}
+        fit(model, inputs, Y[:rows], steps_per_epoch=4, epochs=2)
+        counts.append(len(traces))
+    assert counts[0] == counts[1]
+    assert model.optimizer.iterations == 16

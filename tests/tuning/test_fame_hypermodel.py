@@ -5,6 +5,8 @@ import keras_tuner
 import numpy as np
 import pytest
 from keras.layers import Dense, Embedding, Flatten, GaussianNoise, Rescaling
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 import keras_fame
 from keras_fame.layers import FaMeDense, MultiplicativeNoise
@@ -140,6 +142,34 @@ def test_first_trial_trains_the_defaults_it_records(tmp_path):
     history = hypermodel().build(keras_tuner.HyperParameters()).fit(**DATA, shuffle=False)
 
     assert tuner.oracle.get_best_trials()[0].score == pytest.approx(history.history["val_loss"][0])
+
+
+def test_after_a_mistyped_argument_the_defaults_are_tried_logged_and_executed_differently(tmp_path):
+    def search(**options):
+        tuner = keras_tuner.RandomSearch(
+            hypermodel(), "val_loss", 1, seed=1, directory=tmp_path, executions_per_trial=2
+        )
+        tuner.search(**DATA, **options)
+        return tuner.oracle.get_best_trials()[0]
+
+    with pytest.raises(TypeError, match="batchsize"):
+        search(batchsize=8)
+    scores = []
+    record = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda _, logs: scores.append(logs["val_loss"])
+    )
+    trial = search(callbacks=[record, keras.callbacks.TensorBoard(str(tmp_path / "logs"))])
+
+    assert (trial.status, trial.hyperparameters.values) == ("COMPLETED", DEFAULTS)
+    assert scores[0] != scores[1]
+    assert trial.score == pytest.approx(np.mean(scores))
+    events = EventAccumulator(str(tmp_path / "logs/0/execution0")).Reload()
+    (logged,) = [
+        metadata.parse_session_start_info_plugin_data(content).hparams
+        for tag, content in events.PluginTagToContent("hparams").items()
+        if tag == metadata.SESSION_START_INFO_TAG
+    ]
+    assert {name: value.number_value for name, value in logged.items()} == DEFAULTS
 
 
 def test_a_trial_that_worsens_keeps_its_best_epoch_and_exports(tmp_path, space):

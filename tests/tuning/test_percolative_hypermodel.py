@@ -103,18 +103,21 @@ def test_diverged_trials_do_not_end_the_search(tmp_path, space):
 
 def test_tune_holds_out_labelled_rows_only_and_returns_a_percolated_model():
     has_label = np.arange(24) < 8
-    x, y = {"main": X, "aux": Z, "has_label": has_label}, np.where(has_label, Y.T, np.nan).T
-    held_out = []
+    x = {"main": X, "aux": Z, "has_label": has_label, "teacher": Y}
+    y = np.where(has_label, Y.T, np.nan).T
+    held_out, answers = [], []
 
     class Recording(PercolativeHyperModel):
         def fit(self, hp, model, *args, **kwargs):
             held_out.extend(kwargs.get("validation_data", [])[1:2])
+            answers.append(args[0]["teacher"])
             return super().fit(hp, model, *args, **kwargs)
 
     recording = Recording(networks, "mse", run_eagerly=True)
     result = tune(recording, x, y, epochs=4, trials=1, validation_split=0.5)
 
     assert np.isfinite(held_out[0]).sum() == len(held_out[0]) == 4
+    assert [np.isin(held_out[0], given).sum() for given in answers] == [0, 4]
     assert result.model.percolated
     assert np.isfinite(keras_fame.collapse(result.model)(X)).all()
 

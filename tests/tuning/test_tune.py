@@ -104,6 +104,14 @@ def test_bad_arguments_are_refused_before_any_training(arguments, message):
     assert not Recording.fits
 
 
+def test_a_mistyped_argument_does_not_claim_the_directory(tmp_path):
+    with pytest.raises(TypeError, match=r"batchsize.*spelling"):
+        tune(
+            FaMeHyperModel(lambda hp: None, "mse"), X, Y, epochs=1, directory=tmp_path, batchsize=8
+        )
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_worker_is_told_to_use_a_tuner(monkeypatch):
     monkeypatch.setenv("KERASTUNER_ORACLE_IP", "127.0.0.1")
 
