@@ -17,13 +17,14 @@ _CONFIG = "config.json"
 # Keras 3.13 refuses the arguments that later versions added. These are their neutral values.
 _NEWER_ARGUMENTS: dict[str, dict[str, Any]] = {
     "BatchNormalization": {"renorm": False, "renorm_clipping": None, "renorm_momentum": 0.99},
-    "GroupedQueryAttention": {"sliding_window": None, "use_gate": False},
+    "GroupQueryAttention": {"sliding_window": None, "use_gate": False},
     "IntegerLookup": {"oov_method": "floormod", "salt": None},
     "MultiHeadAttention": {"sliding_window": None, "use_gate": False},
     "ScatterUpdate": {"reduction": None},
     "StringLookup": {"salt": None},
     "TopK": {"is_stable": True},
 }
+_OLDER_NAMES = {"GroupedQueryAttention": "GroupQueryAttention"}
 # Saved weights replace an initializer's values, so these can go whatever they hold.
 _INITIALIZER_ARGUMENTS = ("input_axes", "output_axes")
 
@@ -74,6 +75,8 @@ def _without_newer(entry: dict[str, Any]) -> dict[str, Any]:
     module, config = str(entry.get("module")), entry.get("config")
     if not (module.startswith("keras.") and isinstance(config, dict)):
         return entry
+    if entry.get("class_name") in _OLDER_NAMES:
+        entry = entry | {"class_name": _OLDER_NAMES[entry["class_name"]]}
     neutral = _NEWER_ARGUMENTS.get(entry.get("class_name", ""), {})
     unneeded = {key for key, value in neutral.items() if config.get(key) == value}
     unneeded.update(_INITIALIZER_ARGUMENTS if "initializers" in module else ())

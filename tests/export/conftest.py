@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_fame
 from keras_fame.layers import FaMeConv2D, FaMeDense, MultiplicativeNoise
@@ -43,10 +44,15 @@ def percolated(rows):
 def convolutions():
     """The kinds that Keras compiles with XLA on a CPU."""
     keras.utils.set_random_seed(0)
+    try:
+        keras.layers.Conv2D(2, 2, data_format="channels_first")(np.ones((2, 3, 3, 3)))
+        order = "channels_first"
+    except tf.errors.OpError:  # Keras 3.13 cannot run it on a CPU.
+        order = "channels_last"
     stack = [
-        FaMeConv2D(4, 2, data_format="channels_first", bias_initializer="random_normal"),
+        FaMeConv2D(4, 2, data_format=order, bias_initializer="random_normal"),
         keras.layers.Conv2D(8, 2, groups=4, padding="same", activation="tanh"),
-        keras.layers.Reshape((16, 8)),
+        keras.layers.Reshape((-1, 8)),
         keras.layers.Conv1D(4, 2, groups=2, padding="causal", dilation_rate=2),
     ]
     return keras.Sequential([keras.Input((4, 5, 5)), *stack])

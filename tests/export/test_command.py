@@ -66,13 +66,14 @@ def test_onnx_is_written_when_asked_and_a_missing_extra_is_named(classifier, row
 
 def test_a_keras_file_holds_no_argument_that_the_oldest_keras_refuses():
     entry = keras.Input((2, 3))
-    attended = keras.layers.MultiHeadAttention(1, 2)(entry, entry)
+    attended = keras.layers.GroupQueryAttention(2, 1, 1)(entry, entry)
     model = keras.Model(entry, keras.layers.Dense(1)(keras.layers.BatchNormalization()(attended)))
     model.save("model.keras")
     run("model.keras", "--out", "out")
     with zipfile.ZipFile("out/model.keras") as file:
         config = file.read("config.json").decode()
-    assert not [key for key in ("input_axes", "renorm", "use_gate", "sliding") if key in config]
+    newer = ("input_axes", "renorm", "use_gate", "sliding", '"class_name": "GroupedQuery')
+    assert not [key for key in newer if key in config]
     x = np.arange(6.0).reshape(1, 2, 3)
     np.testing.assert_allclose(keras.saving.load_model("out/model.keras")(x), model(x), atol=1e-6)
 
