@@ -62,6 +62,7 @@ def write_bundle(
     `preprocessing` goes into the SavedModel alone, which is then verified on `raw_sample`.
     """
     raw = {} if preprocessing is None else {"preprocessing": preprocessing, "sample": raw_sample}
-    options = {"saved_model": raw, "tflite": {}} | ({"onnx": {}} if onnx else {})
+    options: dict[str, dict[str, Any]] = {"saved_model": raw, "tflite": {}}
+    options |= {"onnx": {}} if onnx else {}
     write_formats(model, folder, options, sample=sample, class_names=class_names, metadata=metadata)
     to_keras(model, folder / "model.keras")
