@@ -37,7 +37,7 @@ def answered_rows(answers: Nest, divergence: Divergence, sample_weight: Nest) ->
     given = ~np.isnan(answers)
     if divergence.is_entropy and given.any():
         _check_probabilities(answers, given, divergence)
-    answered = given.reshape(len(given), -1).any(axis=1)
+    answered = given.reshape(len(given), -1).sum(axis=1) > 0
     if sample_weight is not None and not np.isfinite(sample_weight[answered]).all():
         raise ValueError(
             '`sample_weight` holds NaN or infinite values in rows that "teacher" answers. Give '

@@ -1,6 +1,6 @@
 """Matching auxiliary columns by name to those that the model was built for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ def arrange(aux: Any, columns: Sequence[str] | None, known: Nest) -> Any:
     return aux
 
 
-def _find(wanted: Sequence[Any], names: list[str]) -> list[int]:
+def _find(wanted: Iterable[Any], names: list[str]) -> list[int]:
     wanted = [str(name) for name in wanted]
     if set(wanted) != set(names):
         raise ValueError(

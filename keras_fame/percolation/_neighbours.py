@@ -1,6 +1,5 @@
 """An adversarial step that takes its size from the batch, so that it suits input of any scale."""
 
-import math
 from collections.abc import Callable
 
 import keras
@@ -46,6 +45,5 @@ def _nearest_neighbour_rms(rows: Tensor) -> Tensor:
     products = ops.matmul(rows, ops.transpose(rows)) / ops.cast(ops.shape(rows)[1], "float32")
     own = ops.mean(ops.square(rows), axis=1)
     squares = own[:, None] + own[None] - 2 * products
-    # `where` is many times slower when it has to broadcast.
-    nearest = ops.min(ops.where(squares > 1e-4, squares, ops.full_like(squares, math.inf)), axis=1)
+    nearest = ops.min(ops.where(squares > 1e-4, squares, float("inf")), axis=1)
     return ops.sqrt(ops.where(ops.isfinite(nearest), nearest, 0))

@@ -81,7 +81,7 @@ class TrainingLogs(keras.metrics.Metric):
         self.counts = self.add_variable((len(LOG_KEYS),), "zeros", name="counts")
 
     def update_state(self, logs: dict[str, Tensor], batch: Batch) -> None:
-        is_task = np.float32([key == "task_loss" for key in LOG_KEYS])
+        is_task = np.array([key == "task_loss" for key in LOG_KEYS], "float32")
         counts = tf.reduce_sum(batch.labelled) * is_task + (1 - is_task)
         values = tf.stack([tf.cast(logs.get(key, 0.0), "float32") for key in LOG_KEYS])
         self.totals.assign_add(values * counts)
