@@ -1,89 +1,66 @@
-"""Time, memory and verdicts of `keras-fame train`.
+"""Do the estimators beat the usual models on 17 real tables, and do their intervals hold?
 
-python -m benchmarks.tables real --data-dir DATA  # student-por.csv and gt_2011.csv, as they are
-python -m benchmarks.tables large                 # 500,000 generated rows of 50 columns
+    python -m benchmarks.tables --data-dir DATA [--parts ...] [--tables ...] [--seeds N]
+
+Each finished run is kept in --results, so the script resumes, and processes with different --tables
+can share that file. `python -m benchmarks.tables.report` prints the tables.
 """
 
 import argparse
-import json
-import os
-import sys
-import tempfile
-import time
+import functools
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from benchmarks._common import markdown_table
+from benchmarks._common import Results
+from benchmarks.tables import peers
+from benchmarks.tables.suite import TABLES, Split, draw
 
-REAL = {
-    "student-por.csv": ["--target=G3", "--aux=G1,G2"],
-    "gt_2011.csv": ["--target=NOX", "--aux=AFDP,GTEP,TIT,TAT,CDP,CO"],
-}
-MODELS = ["percolated", "no_aux", "shuffled_aux", "linear", "boosting"]
+PARTS = ("peers", "mapie", "few", "without", "shuffled", "ablation", "all-peers", "all")
 
 
-def command(output: Path, *arguments: object) -> list[str]:
-    """Run `keras-fame`, and return its seconds and its peak resident memory."""
-    program, start = Path(sys.executable).with_name("keras-fame"), time.perf_counter()
-    redirect = (os.POSIX_SPAWN_OPEN, 1, str(output), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-    argv = [str(argument) for argument in (program, *arguments)]
-    _, status, usage = os.wait4(
-        os.posix_spawn(program, argv, os.environ, file_actions=[redirect]), 0
-    )
-    if status:
-        sys.exit(f"Failed: {' '.join(argv)}")
-    return [f"{time.perf_counter() - start:.0f} s", f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"]
+def peer(name: str, split: Split, seed: int) -> dict:
+    return {"error": split.error(peers.Peer(name, split, seed).predictions())}
 
 
-def train_and_predict(tables: dict[Path, list[str]], scratch: Path) -> None:
-    costs, errors = [], []
-    for table, flags in tables.items():
-        out, output = scratch / table.stem, scratch / "output.txt"
-        training = command(output, "train", table, *flags, "--out", out)
-        predicting = command(output, "predict", out, table)
-        report = json.loads((out / "report.json").read_text("utf-8"))
-        assert len(pd.read_csv(output)) == report["rows"]["all"]
-        costs.append([table.name, f"{report['rows']['all']:,}", *training, *predicting])
-        scores = [f"{report['scores'][model]['error']:.3f}" for model in MODELS]
-        errors.append([table.name, *scores, report["aux_effect"]])
-    print(markdown_table(["Table", "Rows", "train", "Peak", "predict", "Peak"], costs), end="\n\n")
-    print(markdown_table(["Held-out RMSE", *MODELS, "Verdict"], errors))
+def mapie(table: str, results: Results, split: Split, seed: int) -> dict:
+    runs = pd.DataFrame(results.find(table=table, part="peers"))
+    best = runs.groupby("method").error.mean().idxmin()
+    return {"peer": best, **split.interval_figures(*peers.Peer(best, split, seed).intervals())}
 
 
-def write_large(path: Path, rows: int = 500_000, chunk: int = 50_000) -> list[str]:
-    """Write 40 numbers, 4 categories, 5 auxiliary numbers and a target. Returns the flags."""
-    random = np.random.default_rng(0)
-    weights = random.normal(size=(40, 5)) / 40**0.5
-    for start in range(0, rows, chunk):
-        x = random.normal(size=(chunk, 40))
-        hidden = np.tanh(x @ weights)
-        table = pd.DataFrame(100 + 20 * x).add_prefix("x").mask(random.random(x.shape) < 0.01)
-        table[[f"c{i}" for i in range(4)]] = random.choice(list("abcdefgh"), (chunk, 4))
-        table[[f"z{i}" for i in range(5)]] = hidden + random.normal(0, 0.1, hidden.shape)
-        table["y"] = hidden.sum(axis=1) + hidden[:, 0] * hidden[:, 1] + random.normal(0, 0.5, chunk)
-        table.round(4).to_csv(path, index=False, header=not start, mode="a")
-    return ["--target=y", "--aux=z0,z1,z2,z3,z4"]
+def runs(part: str, table: str, split: Split, results: Results):
+    """Yield each method's name, and a function of a split and a seed that measures it."""
+    if part in ("peers", "all-peers"):
+        for name in peers.ALONE + (peers.TAUGHT if part == "peers" else ()):
+            yield name, functools.partial(peer, name)
+    elif part == "mapie":
+        if not split.classes:
+            yield "MAPIE", functools.partial(mapie, table, results)
+    else:
+        from benchmarks.tables import ours  # The peers need no TensorFlow.
+
+        yield "keras-fame", getattr(ours, "default" if part in ("few", "all") else part)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("part", choices=["real", "large"])
-    parser.add_argument("--data-dir", type=Path, help="holds tables/")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data-dir", type=Path, required=True, help="holds suite/ and tables/")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--results", type=Path, default=Path("results/tables.jsonl"))
     args = parser.parse_args()
-    if args.part == "real" and args.data_dir is None:
-        parser.error("real needs --data-dir")
-
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        if args.part == "real":
-            tables = {args.data_dir / "tables" / name: flags for name, flags in REAL.items()}
-        else:
-            tables = {scratch / "large.csv": write_large(scratch / "large.csv")}
-        train_and_predict(tables, scratch)
+    results = Results(args.results)
+    for table in args.tables:
+        for part in args.parts:
+            for seed in range(args.seeds):
+                split = draw(table, seed, args.data_dir)
+                split = split.with_all_labels() if part.startswith("all") else split
+                for method, measure in runs(part, table, split, results):
+                    key = {"table": table, "part": part, "method": method, "seed": seed}
+                    if not results.find(**key):
+                        results.add(**key, **measure(split, seed))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def plant():
     return table.mask(gaps)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def eager():
     """For fits with `steps=4`, where tracing would take far longer than the steps themselves.
 

@@ -2,9 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from keras_fame.tabular import _encoder
 from keras_fame.tabular._encoder import Encoder
-from keras_fame_runtime._schema import Column
+from keras_fame_runtime import Column
 
 NUMBER = Column("x", "number")
 DAY = 86_400
@@ -21,7 +20,7 @@ def standardized(values):
 
 
 def test_a_number_is_standardized_and_clipped():
-    features = encode(NUMBER, [1e6 - 2, 1e6 + 2], [1e6 + 1, 1e30, -1e30, np.nan])
+    features = encode(NUMBER, 1e6 + np.array([-3, -1, 0, 1, 3]), [1e6 + 1, 1e30, -1e30, np.nan])
 
     np.testing.assert_allclose(features, [[0.5], [5], [-5], [0]])
 
@@ -39,14 +38,12 @@ def test_a_column_that_never_varied_has_no_effect(training):
     encoder = Encoder([NUMBER] * 2, np.c_[training, range(7)].astype("float32"))
 
     assert encoder.transform(np.float32([[0.1, 5], [1e9, 5]])).tolist() == [[0, 1], [0, 1]]
-    with pytest.raises(ValueError, match="Every main column is constant"):
-        encode(NUMBER, training)
 
 
 def test_categories_are_one_hot_and_an_unseen_one_is_their_mean():
     column, codes = Column("c", "category", ["a", "b", "c"]), np.array([0, 1, 2, 2])
 
-    expected = [standardized(codes == code) for code in range(3)]
+    expected = [1.5 * ((codes == code) - np.mean(codes == code)) for code in range(3)]
     np.testing.assert_allclose(encode(column, codes).T, expected, atol=1e-6)
     assert encode(column, codes, [np.nan]).tolist() == [[0, 0, 0]]
 
@@ -59,11 +56,17 @@ def test_a_date_gets_waves_for_the_periods_that_training_covers():
     np.testing.assert_allclose(encode(Column("d", "date"), seconds).T, expected, atol=1e-3)
 
 
-def test_small_batches_and_the_symbolic_model_give_the_same_features(monkeypatch):
-    matrix = np.array([[1, 0], [np.nan, 1], [4, np.nan], [2, 1], [0, 0]] * 5, "float32")
+def test_a_time_of_day_is_a_cycle():
+    before, after, noon = encode(Column("t", "time"), [0, 40_000], [DAY - 1, 1, DAY / 2])
+
+    np.testing.assert_allclose(before, after, atol=1e-3)
+    assert np.abs(noon - after).max() > 2
+
+
+def test_batches_and_the_symbolic_model_give_the_same_features():
+    matrix = np.array([[1, 0], [np.nan, 1], [4, np.nan], [2, 1], [0, 0]] * 4_000, "float32")
     encoder = Encoder([NUMBER, Column("c", "category", ["a", "b"])], matrix)
     inputs = keras.Input((2,))
-    monkeypatch.setattr(_encoder, "_BATCH_VALUES", 512)
 
     expected = keras.Model(inputs, encoder(inputs))(matrix)
     np.testing.assert_array_equal(encoder.transform(matrix), expected)

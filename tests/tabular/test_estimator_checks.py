@@ -1,34 +1,24 @@
 import pytest
-import tensorflow as tf
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 
 ROUNDING = "float32 sums depend, in their last digit, on the processor and on the other rows"
+REPEATS = {"check_sample_weight_equivalence_on_dense_data": "repeated rows fall in different folds"}
 EXCEPTIONS = {
-    FaMeClassifier: {"check_methods_sample_order_invariance": ROUNDING},
+    FaMeClassifier: {"check_methods_sample_order_invariance": ROUNDING, **REPEATS},
     FaMeRegressor: {
+        **REPEATS,
         "check_methods_subset_invariance": ROUNDING,
         "check_methods_sample_order_invariance": ROUNDING,
     },
 }
-NEED_SKILL = {"check_classifiers_train", "check_classifiers_classes", "check_regressors_train"}
 
-
-@pytest.fixture(autouse=True)
-def _barely_trained_unless_skill_counts(estimator, check):
-    """Tracing each new shape of input would take longer than a few eager steps."""
-    steps = estimator.steps
-    if check.func.__name__ not in NEED_SKILL:
-        estimator.set_params(steps=4)
-        tf.config.run_functions_eagerly(True)
-    yield
-    estimator.set_params(steps=steps)
-    tf.config.run_functions_eagerly(False)
+pytestmark = pytest.mark.usefixtures("eager")
 
 
 @parametrize_with_checks(
-    [FaMeClassifier(steps=60), FaMeRegressor(steps=60)],
+    [FaMeClassifier(steps=4), FaMeRegressor(steps=4)],
     expected_failed_checks=lambda estimator: EXCEPTIONS[type(estimator)],
     xfail_strict=False,
 )

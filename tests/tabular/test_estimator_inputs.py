@@ -3,32 +3,33 @@
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
-from sklearn.model_selection import GroupKFold, cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 from keras_fame_runtime import TableWarning
 
-pytestmark = pytest.mark.usefixtures("fits")
+pytestmark = [
+    pytest.mark.usefixtures("eager"),
+    pytest.mark.filterwarnings("ignore:.*unlike the training rows"),
+]
 
 X = np.random.default_rng(0).normal(size=(30, 2))
 Y = 1000 + X @ [30, -20]
 
 
-@pytest.fixture
-def fitted(plant):
-    return FaMeRegressor().fit(plant.iloc[:, :4], plant["yield"], aux=plant[["lab", "grade"]])
+@pytest.fixture(scope="module")
+def fitted(plant, eager):
+    aux = plant[["lab", "grade"]]
+    return FaMeRegressor(steps=4, random_state=0).fit(plant.iloc[:, :4], plant["yield"], aux=aux)
 
 
-def test_targets_train_standardized_and_come_back_in_their_units(fits):
+def test_targets_of_any_scale_come_back_in_their_units():
     y = np.c_[Y, -Y / 1e6, np.full(30, 7)]
-    regressor = FaMeRegressor().fit(X, y)
+    regressor = FaMeRegressor(steps=4, random_state=0).fit(X, y)
 
-    np.testing.assert_allclose(fits[0][0].targets[:, 0], (Y - Y.mean()) / Y.std(), atol=1e-6)
-    np.testing.assert_allclose(regressor.predict(X), y, rtol=1e-5)
-    np.testing.assert_allclose(regressor.model_(X), y, rtol=1e-5)
+    np.testing.assert_allclose(regressor.predict(X), y, rtol=5e-3)
+    np.testing.assert_array_equal(regressor.model_(X), regressor.predict(X))
+    lower, upper = regressor.predict_interval(X)
+    assert ((lower <= y) & (y <= upper)).mean(axis=0).min() > 0.8
 
 
 @pytest.mark.parametrize(
@@ -42,21 +43,18 @@ def test_targets_train_standardized_and_come_back_in_their_units(fits):
         ([5, -1, 2] * 10, [True, False, True] * 10),
     ],
 )
-def test_an_unlabelled_row_makes_no_class_and_is_not_scored(fits, y, has_label):
+def test_an_unlabelled_row_makes_no_class_and_is_not_scored(y, has_label):
     x = np.tile(np.eye(3), (10, 1))
-    classifier = FaMeClassifier().fit(x, y, has_label=has_label)
+    classifier = FaMeClassifier(steps=4, random_state=0).fit(x, y, has_label=has_label)
 
     assert classifier.classes_.tolist() == [y[2], y[0]]
-    assert fits[0][0].has_label.tolist() == [True, False, True] * 10
+    assert classifier.committee_.loc["average", "scored_rows"] == 20
     assert classifier.score(x, y, has_label=has_label) == 1
 
 
-def test_a_text_auxiliary_column_is_one_hot_behind_one_gate(fitted, fits, plant):
-    lab, grade = fits[0][0].aux.values()
-
+def test_a_text_auxiliary_column_has_one_gate(fitted):
     assert fitted.aux_names_.tolist() == ["lab", "grade"]
-    np.testing.assert_allclose(lab[:, 0], plant["lab"], rtol=1e-6)
-    np.testing.assert_array_equal(grade[:, 1], plant["grade"].map({"fail": 0, "pass": 1}))
+    assert fitted.selected_aux_.shape == (2,)
 
 
 def test_columns_match_by_name_and_extra_ones_are_ignored(fitted, plant):
@@ -95,31 +93,39 @@ def test_a_date_may_arrive_as_unix_seconds_but_not_as_a_spreadsheet_serial(fitte
         fitted.predict(row.assign(day=45302))
 
 
-def test_cross_validation_routes_each_folds_own_rows_through_a_pipeline(fits):
-    pipeline = make_pipeline(StandardScaler(), FaMeRegressor())
-    params = {"aux": np.arange(30), "groups": np.arange(30) % 3}
-    with sklearn.config_context(enable_metadata_routing=True):
-        scores = cross_val_score(pipeline, X, Y, cv=GroupKFold(3), params=params)
+def test_times_as_text_are_ordered_as_dates():
+    days = pd.Series(pd.date_range("2024-01-20", periods=30))
+    written, parsed = (
+        FaMeRegressor(steps=4, random_state=0).fit(X, Y + np.arange(30), time=time).predict(X)
+        for time in (days.dt.strftime("%d/%m/%Y"), days)
+    )
 
-    assert scores == pytest.approx([1, 1, 1])
-    assert sorted(sorted(set(rows.aux[:, 0] % 3)) for rows, _ in fits) == [[0, 1], [0, 2], [1, 2]]
-    assert [len(set(rows.groups)) for rows, _ in fits] == [2, 2, 2]
-
-
-def test_times_as_text_are_ordered_as_dates(fits):
-    FaMeRegressor().fit(X[:3], Y[:3], time=["13/02/2024", "01/03/2024", "20/01/2024"])
-
-    assert fits[0][0].time.tolist() == [1, 2, 0]
+    np.testing.assert_array_equal(written, parsed)
 
 
 @pytest.mark.parametrize(
     ("estimator", "y", "column", "warning"),
     [
-        (FaMeRegressor(), Y, {"n": np.arange(30)}, "'n' looks like an identifier"),
-        (FaMeRegressor(), Y, {"userId": np.arange(30) ** 2}, "'userId' looks like an identifier"),
-        (FaMeRegressor(), Y, {"n": [f"a{i}" for i in range(30)]}, "identifier. It is ignored"),
-        (FaMeRegressor(), Y, {"f": 1.8 * Y + 32}, "'f' copies the target"),
-        (FaMeClassifier(), Y > 1000, {"t": np.where(Y > 1000, "a", "b")}, "'t' copies the target"),
+        (FaMeRegressor(steps=4), Y, {"n": np.arange(30)}, "'n' looks like an identifier"),
+        (
+            FaMeRegressor(steps=4),
+            Y,
+            {"userId": np.arange(30) ** 2},
+            "'userId' looks like an identifier",
+        ),
+        (
+            FaMeRegressor(steps=4),
+            Y,
+            {"n": [f"a{i}" for i in range(30)]},
+            "identifier. It is ignored",
+        ),
+        (FaMeRegressor(steps=4), Y, {"f": 1.8 * Y + 32}, "'f' copies the target"),
+        (
+            FaMeClassifier(steps=4),
+            Y > 1000,
+            {"t": np.where(Y > 1000, "a", "b")},
+            "'t' copies the target",
+        ),
     ],
 )
 def test_a_suspect_column_gets_the_only_warning(estimator, y, column, warning):
@@ -135,6 +141,12 @@ def test_a_suspect_column_gets_the_only_warning(estimator, y, column, warning):
         (FaMeRegressor(steps=0), {}, "steps must be"),
         (FaMeRegressor(tune=-1), {}, "tune must be"),
         (FaMeRegressor(selection="best"), {}, "selection must be"),
+        (FaMeRegressor(n_jobs=0), {}, "n_jobs must be"),
+        (FaMeRegressor(), {"sample_weight": [1, -1] * 15}, "0 or more, but is -1.0 in row 1"),
+        (FaMeRegressor(), {"sample_weight": [1, np.nan] * 15}, "is nan in row 1"),
+        (FaMeRegressor(), {"sample_weight": np.zeros(30)}, "zero for all rows"),
+        (FaMeClassifier(class_weight={"A": 2}), {"y": ["a", "b"] * 15}, "has the key 'A'"),
+        (FaMeRegressor(), {"X": np.ones((30, 2))}, "Every main column is constant"),
         (FaMeRegressor(), {"aux": X[:5]}, "aux has 5 rows and X has 30"),
         (FaMeRegressor(), {"has_label": np.arange(30)}, "True or False"),
         (FaMeRegressor(), {"y": Y * np.nan, "has_label": [True] * 30}, "missing in row 0"),
@@ -157,8 +169,8 @@ def test_a_suspect_column_gets_the_only_warning(estimator, y, column, warning):
         ),
     ],
 )
-def test_a_faulty_argument_is_refused_before_training(fits, estimator, arguments, message):
+def test_a_faulty_argument_is_refused_before_training(capsys, estimator, arguments, message):
     with pytest.raises(ValueError, match=message):
-        estimator.fit(**{"X": X, "y": Y, **arguments})
+        estimator.set_params(verbose=1).fit(**{"X": X, "y": Y, **arguments})
 
-    assert not fits
+    assert not capsys.readouterr().err

@@ -19,12 +19,15 @@ X = pd.DataFrame(
 )
 TOOK = pd.to_timedelta(600 + 60 * X[2024], unit="s")
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* (is empty|copies the target)")
+pytestmark = [
+    pytest.mark.usefixtures("eager"),
+    pytest.mark.filterwarnings("ignore:Column .* (is empty|copies the target)"),
+]
 
 
 @pytest.fixture(scope="module")
-def regressor():
-    return FaMeRegressor(steps=12, random_state=0).fit(pa.table(X.rename(columns=str)), TOOK)
+def regressor(eager):
+    return FaMeRegressor(steps=4, random_state=0).fit(pa.table(X.rename(columns=str)), TOOK)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +68,7 @@ def test_a_target_of_durations_is_in_seconds_and_one_of_dates_is_refused(regress
 
 def test_columns_that_are_only_numbered_match_by_their_numbers():
     rows = pd.DataFrame(RANDOM.normal(size=(40, 2)), columns=[2023, 2024])
-    regressor = FaMeRegressor(steps=12, random_state=0).fit(rows, rows.sum(axis=1))
+    regressor = FaMeRegressor(steps=4, random_state=0).fit(rows, rows.sum(axis=1))
 
     np.testing.assert_array_equal(regressor.predict(rows.iloc[:, ::-1]), regressor.predict(rows))
     np.testing.assert_array_equal(regressor.predict(rows.to_numpy()), regressor.predict(rows))

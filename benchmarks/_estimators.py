@@ -1,0 +1,13 @@
+"""Fitting the estimators many times in one process."""
+
+from keras_fame.tabular._estimators import FaMeEstimator, Job, adopt
+from keras_fame.tabular._training.trainer import Trainer
+
+TRAINER = Trainer()
+
+
+def fitted(estimator: FaMeEstimator, *arguments: object) -> FaMeEstimator:
+    """What `estimator.fit(*arguments)` gives, with the training steps traced once for each shape."""
+    job = Job.of(estimator, *arguments)
+    adopt(estimator, TRAINER.train(job.data, job.recipe, job.seed), job.data)
+    return estimator

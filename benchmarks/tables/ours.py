@@ -1,0 +1,115 @@
+"""The estimators on one split: with their defaults, the two controls, and without each part."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+from sklearn.calibration import calibration_curve
+
+from benchmarks._estimators import TRAINER, fitted
+from benchmarks.tables.suite import Split
+from keras_fame.tabular import FaMeClassifier, FaMeRegressor
+from keras_fame.tabular._estimators import Job
+from keras_fame.tabular._training.out_of_fold import stack
+from keras_fame.tabular._training.panel import Panel
+from keras_fame.tabular._training.table import Table
+from keras_fame_runtime.internal import TableSpec, to_matrix
+
+warnings.filterwarnings("ignore", r".*unlike the training rows")
+
+
+def _arguments(split: Split, seed: int, aux) -> tuple:
+    estimator = (FaMeClassifier if split.classes else FaMeRegressor)(random_state=seed)
+    order = split.order.get("groups"), split.order.get("time")
+    return estimator, split.x, split.y, aux, split.has_label, *order
+
+
+def _predictions(model, split: Split) -> np.ndarray:
+    return (model.predict_proba if split.classes else model.predict)(split.x_test)
+
+
+def default(split: Split, seed: int) -> dict:
+    model, x = fitted(*_arguments(split, seed, split.z)), split.x_test
+    predictions, some = _predictions(model, split), x.head(300)
+    readings = [name for name, v in split.x.select_dtypes("number").items() if v.min() > 0]
+    figures = {
+        "error": split.error(predictions),
+        "weights": model.checked_model_.count_params(),
+        "committee": model.committee_["weight"].to_dict(),
+        "flagged": model.unfamiliar(x).mean(),
+        "flagged_empty": model.unfamiliar(some.mask(np.ones(some.shape, bool))).mean(),
+        "flagged_tenfold": {
+            name: model.unfamiliar(rows.assign(**{name: 10 * rows[name]})).mean()
+            for name in readings
+            if len(rows := some.dropna(subset=name))
+        },
+    }
+    if not split.classes:
+        return figures | split.interval_figures(*model.predict_interval(x))
+    truth = np.eye(split.classes)[split.y_test]
+    seen, said = calibration_curve(truth[:, -1], predictions[:, -1], strategy="quantile")
+    return figures | {"calibration_error": np.abs(seen - said).mean()}
+
+
+def without(split: Split, seed: int) -> dict:
+    return {"error": split.error(_predictions(fitted(*_arguments(split, seed, None)), split))}
+
+
+def shuffled(split: Split, seed: int) -> dict:
+    aux = split.z.sample(frac=1, random_state=seed)
+    return {"error": split.error(_predictions(fitted(*_arguments(split, seed, aux)), split))}
+
+
+def ablation(split: Split, seed: int) -> dict:
+    """Score what the student would be taught on the test rows, with one part changed."""
+    data, recipe, seed, _ = Job.of(*_arguments(split, seed, split.z))
+    table = Table(data, seed)
+    rows, task = table.rows, table.rows.task
+    x = table.encoder.transform(
+        to_matrix(TableSpec(table.columns).read(split.x_test), table.columns)
+    )
+    settings = recipe.network_settings(int(rows.has_label.sum()))
+    network, held_out = TRAINER.short_run(rows, settings, seed)
+    committee = table.committee(x, network.selected_aux, recipe, seed)
+    panel = Panel.of(committee, network, rows, held_out)
+    finished = TRAINER.finished(network, panel, rows, settings, seed)
+
+    def error(answers: np.ndarray) -> float:
+        outputs = task.to_output(answers)
+        return split.error(outputs if split.classes else outputs[:, 0])
+
+    def with_committee(other) -> float:
+        return error(Panel.of(other, network, rows, held_out).answer(finished, x))
+
+    def only(kept: list[bool]) -> float:
+        """The members' weights are stacked again, here against the labels alone."""
+        members = {
+            name: own for (name, own), k in zip(committee.members.items(), kept, strict=True) if k
+        }
+        weights = stack(list(members.values()), seed)
+        other = dataclasses.replace(
+            committee, members=members, weights=weights, answers=committee.answers[kept]
+        )
+        return with_committee(other)
+
+    plain = dataclasses.replace(settings, noise_stddev=0)
+    stock = TRAINER.short_run(rows, plain, seed)[0]
+    stock_panel = Panel.of(committee, stock, rows, held_out)
+    none, every = (np.full_like(network.selected_aux, value) for value in (False, True))
+    errors = {
+        "Whole": error(panel.answer(finished, x)),
+        "Network alone": error(finished.predict(x)),
+        "No network": error(panel.answers),
+        "No FaMe": error(
+            stock_panel.answer(TRAINER.finished(stock, stock_panel, rows, plain, seed), x)
+        ),
+        "No selection": with_committee(table.committee(x, every, recipe, seed)),
+        "No teachers": with_committee(table.committee(x, none, recipe, seed)),
+        "No calibration": error(
+            dataclasses.replace(panel, answers=committee.answer()).answer(finished, x)
+        ),
+        "Stacked on labels only": only([True] * len(committee.members)),
+    }
+    for family in ("average", "linear", "Gaussian process", "extra trees"):
+        errors[f"No {family}"] = only([not name.startswith(family) for name in committee.members])
+    return {"errors": errors}

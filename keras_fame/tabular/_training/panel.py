@@ -1,0 +1,63 @@
+"""The committee with the percolated network in its seat: everything that teaches the student."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from keras_fame.tabular._training.committee import Committee
+from keras_fame.tabular._training.network import Network
+from keras_fame.tabular._training.out_of_fold import OutOfFold, share_of
+from keras_fame.tabular._training.rows import Rows
+
+_NETWORK_PRIOR = 0.3
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The committee's calibrated answers, and the network's weight beside them.
+
+    Attributes:
+        unseen: The committee's answers for labelled rows that it did not see.
+        answers: Those for the queries.
+        network: The network's answers for the labelled rows that it did not see, if there are any.
+        share: The network's weight.
+    """
+
+    committee: Committee
+    unseen: OutOfFold
+    answers: np.ndarray
+    network: OutOfFold | None
+    share: float
+
+    @classmethod
+    def of(cls, committee: Committee, network: Network, rows: Rows, held_out: np.ndarray) -> Self:
+        unseen = committee.unseen()
+        calibrated = rows.task.calibration(unseen.answers, unseen.truth, unseen.weights)
+        unseen = unseen.answering(calibrated(unseen.answers))
+        own, share = None, 0.0
+        if held_out.any():
+            others = unseen.take(held_out[unseen.rows])
+            own = others.answering(network.predict(rows.features[others.rows]))
+            share = share_of(own, others, _NETWORK_PRIOR, trust=0.5 if rows.is_ordered else 1)
+        return cls(committee, unseen, calibrated(committee.answer()), own, share)
+
+    def explained(self) -> float:
+        """The share of a constant guess's loss that the committee removes."""
+        guess = self.committee.members["average"]
+        return float(1 - self.unseen.losses().mean() / (guess.losses().mean() + 1e-30))
+
+    def answer(self, network: Network, queries: np.ndarray) -> np.ndarray:
+        own = network.predict(queries) if self.share else 0
+        return ((1 - self.share) * self.answers + self.share * own).astype("float32")
+
+    def roll(self) -> pd.DataFrame:
+        """A row for each member, the weightiest first."""
+        weights = (1 - self.share) * self.committee.weights
+        seats = list(zip(self.committee.members.items(), weights, strict=True))
+        if self.network is not None:
+            seats.append((("network", self.network), self.share))
+        entries = [(name, own.error(), weight, len(own.rows)) for (name, own), weight in seats]
+        table = pd.DataFrame(entries, columns=["member", "error", "weight", "scored_rows"])
+        return table.set_index("member").sort_values("weight", ascending=False, kind="stable")

@@ -1,0 +1,92 @@
+"""One table's rows, encoded, and the share of them that each stage of training can afford."""
+
+import dataclasses
+
+import keras
+import numpy as np
+
+from keras_fame.tabular._data import Data
+from keras_fame.tabular._encoder import Encoder
+from keras_fame.tabular._training.auxiliary import gated_input, teachers_view
+from keras_fame.tabular._training.committee import Committee, Sitting, View
+from keras_fame.tabular._training.made_up import made_up_rows
+from keras_fame.tabular._training.out_of_fold import OutOfFold
+from keras_fame.tabular._training.recipe import Recipe
+from keras_fame.tabular._training.rows import Rows, at_most
+from keras_fame.tabular._training.served import Served, serve
+from keras_fame.tabular._training.splits import clusters, training_folds
+from keras_fame_runtime.internal import describe, to_matrix
+
+_COMMITTEE_ROWS, _STUDENT_ROWS, _MADE_UP_ROWS = 40_000, 60_000, 8_000
+_MOST_VALUES = 6_000_000
+
+
+class Table:
+    """The rows that training can learn from, encoded."""
+
+    def __init__(self, data: Data, seed: int) -> None:
+        every_column = describe(data.main)
+        self.data = data = data.informative()
+        # A category that only an uninformative row has is as good as unseen.
+        self.columns = [
+            dataclasses.replace(column, categories=seen.categories)
+            for column, seen in zip(every_column, describe(data.main), strict=True)
+        ]
+        self.matrix = to_matrix(data.main, self.columns)
+        self.encoder = Encoder(self.columns, self.matrix)
+        if not len(self.encoder.sources):
+            raise ValueError(
+                "Every main column is constant or an identifier. Add a column to predict from."
+            )
+        task = data.task.scaled_to(data.targets[data.has_label])
+        folds, is_ordered = training_folds(data, seed)
+        self.rows = Rows(
+            task,
+            self.encoder.transform(self.matrix),
+            (task.encode(data.targets) * data.has_label[:, None]).astype("float32"),
+            data.has_label,
+            (data.weights / data.weights[data.has_label].mean()).astype("float32"),
+            folds,
+            None if data.aux is None else gated_input(data.aux),
+            is_ordered,
+        )
+
+    def _room(self, most: int) -> int:
+        width = self.rows.features.shape[1] + 10 * self.rows.task.outputs
+        return int(np.clip(_MOST_VALUES // width, 2_000, most))
+
+    def queries(self, seed: int) -> tuple[int, np.ndarray]:
+        """The rows on which the student learns, and how many of them, the first, are real."""
+        features, encoder = self.rows.features, self.encoder
+        real = features[at_most(self._room(_STUDENT_ROWS), np.ones(len(features), bool), seed)]
+        count = min(self._room(_MADE_UP_ROWS), 100 * len(real))
+        made_up = made_up_rows(real, encoder.sources, encoder.is_discrete, count, seed)
+        return len(real), np.concatenate([real, made_up])
+
+    def committee(
+        self, queries: np.ndarray, selected: np.ndarray, recipe: Recipe, seed: int
+    ) -> Committee:
+        has_label, room = self.rows.has_label, self._room(_COMMITTEE_ROWS)
+        scored = has_label & (self.rows.folds == 0)
+        pools = (scored, room), (has_label & ~scored, room), (~has_label, room // 4)
+        sample = np.sort(np.concatenate([at_most(most, pool, seed) for pool, most in pools]))
+        rows, sources = dataclasses.replace(self.rows, aux=None).take(sample), self.encoder.sources
+        aux, measured = None, np.zeros(len(rows))
+        if self.data.aux is not None and selected.any():
+            aux, measured = teachers_view(self.data.aux.iloc[sample, selected], rows)
+        sitting = Sitting(rows, queries, recipe.teachers, recipe.n_jobs, seed)
+        main = View(rows.features, sources, np.zeros(len(sources), bool))
+        committee = sitting.convene(main, aux, measured)
+        members = {
+            name: dataclasses.replace(each, rows=sample[each.rows])
+            for name, each in committee.members.items()
+        }
+        return dataclasses.replace(committee, members=members)
+
+    def serve(self, student: keras.Model, unseen: OutOfFold) -> Served:
+        scored = self.data.take(unseen.rows)
+        units = clusters(len(unseen.rows), scored.groups, scored.time)
+        observations = len(np.unique(units))
+        return serve(
+            student, self.columns, self.encoder, self.matrix, self.rows, unseen, observations
+        )
