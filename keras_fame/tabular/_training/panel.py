@@ -21,14 +21,15 @@ class Panel:
     Attributes:
         unseen: The committee's answers for labelled rows that it did not see.
         answers: Those for the queries.
-        network: The network's answers for the labelled rows that it did not see, if there are any.
+        network_unseen: The network's answers for the labelled rows that it did not see, if any.
         share: The network's weight.
     """
 
     committee: Committee
     unseen: OutOfFold
     answers: np.ndarray
-    network: OutOfFold | None
+    network: Network
+    network_unseen: OutOfFold | None
     share: float
 
     @classmethod
@@ -41,23 +42,23 @@ class Panel:
             others = unseen.take(held_out[unseen.rows])
             own = others.answering(network.predict(rows.features[others.rows]))
             share = share_of(own, others, _NETWORK_PRIOR, trust=0.5 if rows.is_ordered else 1)
-        return cls(committee, unseen, calibrated(committee.answer()), own, share)
+        return cls(committee, unseen, calibrated(committee.answer()), network, own, share)
 
     def explained(self) -> float:
         """The share of a constant guess's loss that the committee removes."""
         guess = self.committee.members["average"]
         return float(1 - self.unseen.losses().mean() / (guess.losses().mean() + 1e-30))
 
-    def answer(self, network: Network, queries: np.ndarray) -> np.ndarray:
-        own = network.predict(queries) if self.share else 0
+    def answer(self, queries: np.ndarray) -> np.ndarray:
+        own = self.network.predict(queries) if self.share else 0
         return ((1 - self.share) * self.answers + self.share * own).astype("float32")
 
     def roll(self) -> pd.DataFrame:
         """A row for each member, the weightiest first."""
         weights = (1 - self.share) * self.committee.weights
         seats = list(zip(self.committee.members.items(), weights, strict=True))
-        if self.network is not None:
-            seats.append((("network", self.network), self.share))
+        if self.network_unseen is not None:
+            seats.append((("network", self.network_unseen), self.share))
         entries = [(name, own.error(), weight, len(own.rows)) for (name, own), weight in seats]
         table = pd.DataFrame(entries, columns=["member", "error", "weight", "scored_rows"])
         return table.set_index("member").sort_values("weight", ascending=False, kind="stable")

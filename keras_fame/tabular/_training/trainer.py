@@ -31,6 +31,7 @@ Progress = Callable[[str, float], None]
 _SHORT_RUN = 1 / 3
 _LEAST_VALIDATED = 10
 _WORTH_A_FULL_RUN, _LITTLE_NOISE, _ENOUGH_LABELS = 0.35, 0.5, 1_000
+_HOPELESS, _SELF_TEACHING_BONUS = 0.15, 0.3
 _STUDENT_STEPS, _MOST_STUDENT_STEPS = 1.5, 9_600
 _TRIAL_FOLDS = 3
 
@@ -76,8 +77,8 @@ class Trainer:
         self._progress("convening the committee", 0)
         real, queries = table.queries(seed)
         committee = table.committee(queries, network.selected_aux, recipe, seed)
-        panel = Panel.of(committee, network, rows, held_out)
-        answers = panel.answer(self.finished(network, panel, rows, settings, seed), queries)
+        panel = self.finished(Panel.of(committee, network, rows, held_out), rows, settings, seed)
+        answers = panel.answer(queries)
         student = self.student(table, queries, answers, settings, seed)
 
         # The student has seen these rows, so its errors are the committee's plus those of copying.
@@ -95,14 +96,16 @@ class Trainer:
         seen = rows.take(~held_out)
         return self._network(seen, _shortened(settings), seed, "percolating"), held_out
 
-    def finished(
-        self, network: Network, panel: Panel, rows: Rows, settings: NetworkSettings, seed: int
-    ) -> Network:
+    def finished(self, panel: Panel, rows: Rows, settings: NetworkSettings, seed: int) -> Panel:
         """Train in full a network that has earned it, unless it would memorize few, noisy labels."""
+        share = panel.share
+        if rows.task.teaches_itself and share > _HOPELESS and not rows.has_label.all():
+            share += _SELF_TEACHING_BONUS * (1 - share)  # That gain needs more than a short run.
         is_safe = panel.explained() > _LITTLE_NOISE or rows.has_label.sum() >= _ENOUGH_LABELS
-        if panel.share > _WORTH_A_FULL_RUN and is_safe:
-            return self._network(rows, settings, seed, "percolating on all rows")
-        return network
+        if share <= _WORTH_A_FULL_RUN or not is_safe:
+            return panel
+        network = self._network(rows, settings, seed, "percolating on all rows")
+        return dataclasses.replace(panel, network=network, share=share)
 
     def student(
         self,
