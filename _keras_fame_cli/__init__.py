@@ -2,7 +2,7 @@
 
 It lives outside `keras_fame` so that arguments are parsed, and TensorFlow's logs silenced, before
 anything imports Keras. Each command is a module with a docstring, `add_arguments(parser)` and
-`run(args)`, and imports the library only inside `run`.
+`run(args)`, which may return an exit status, and imports the library only inside `run`.
 """
 
 import argparse
@@ -12,10 +12,16 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from _keras_fame_cli import demo, export, predict, train
+from _keras_fame_cli import demo, evaluate, export, predict, train
 from _keras_fame_cli._resources import abort_reported, shortage
 
-_COMMANDS = {"demo": demo, "train": train, "predict": predict, "export": export}
+_COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+    "export": export,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("tensorflow").disabled = True
     try:
         with abort_reported(), _native_logs_silenced():
-            _COMMANDS[args.command].run(args)
+            return _COMMANDS[args.command].run(args) or 0
     except BrokenPipeError:  # The reader has gone, as `head` does. Python flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
@@ -44,7 +50,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
 
 
 @contextlib.contextmanager

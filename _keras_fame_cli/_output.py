@@ -13,7 +13,9 @@ _VERSIONS = "saved_model"
 _TFLITE = {"model.tflite", "model.tflite.json"}
 _ONNX = {"model.onnx", "model.onnx.json"}
 _TABLE = {"model.keras", "table.json", "report.html", "report.json"}
-_RESERVED = {_VERSIONS, *_TFLITE, *_TABLE}
+_CHECKED_TFLITE = {"checked.tflite", "checked.tflite.json"}
+_CHECKED_ONNX = {"checked.onnx", "checked.onnx.json"}
+_RESERVED = {_VERSIONS, *_TFLITE, *_TABLE, *_CHECKED_TFLITE, "checked.keras"}
 # With hidden files, these are what a system leaves in a folder that its user sees as empty.
 _LITTER = {"thumbs.db", "desktop.ini", "lost+found", "$recycle.bin", "__macosx", "icon\r"}
 
@@ -46,7 +48,8 @@ def check_output(path: Path, overwrite: bool = False, onnx: bool = False) -> Non
         raise ValueError(f"{path} already exists. Choose another --out, or pass --overwrite.")
     if not (earlier := _earlier_export(path)):
         raise ValueError(f"{path} holds files but no earlier export. Choose another --out.")
-    if others := sorted(names & (_RESERVED | _ONNX if onnx else _RESERVED) - earlier):
+    reserved = _RESERVED | _ONNX | _CHECKED_ONNX if onnx else _RESERVED
+    if others := sorted(names & reserved - earlier):
         raise ValueError(
             f"{path / others[0]} is no part of an export. Move it, or choose another --out."
         )
@@ -117,8 +120,11 @@ def _content(path: Path) -> set[str]:
 def _earlier_export(path: Path) -> set[str]:
     """Return the names that the manifests in a folder account for."""
     names: set[str] = set()
-    for files, manifest in ((_TFLITE, "model.tflite.json"), (_ONNX, "model.onnx.json")):
+    for files in (_TFLITE, _ONNX, _CHECKED_TFLITE, _CHECKED_ONNX):
+        [manifest] = (name for name in files if name.endswith(".json"))
         names |= files if (path / manifest).exists() else set()
+    if names >= _CHECKED_TFLITE and _has_our_mark(path / "checked.keras"):
+        names.add("checked.keras")
     if any((version / "manifest.json").exists() for version in _versions(path)):
         is_bundle = names >= _TFLITE and _wrote_keras_file(path)
         names |= {_VERSIONS, "model.keras"} if is_bundle else {_VERSIONS}
@@ -129,9 +135,10 @@ def _wrote_keras_file(path: Path) -> bool:
     """Whether model.keras has our mark, or stands beside a manifest from before there was one."""
     if b'"min_runtime_version"' not in (path / "model.tflite.json").read_bytes():
         return True
-    with (
-        contextlib.suppress(OSError, zipfile.BadZipFile),
-        zipfile.ZipFile(path / "model.keras") as file,
-    ):
+    return _has_our_mark(path / "model.keras")
+
+
+def _has_our_mark(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as file:
         return file.comment == b"keras-fame"
     return False

@@ -1,4 +1,4 @@
-"""What `train` and `predict` share: how a table is named on the command line, and read."""
+"""What the commands for tables share: how a table is named on the command line, and read."""
 
 import argparse
 import codecs

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import keras
 
     from keras_fame.export import ExportResult
+    from keras_fame.export.internal import Checked
 
 _FLAGS = {
     "calibration_data": "--calibration",
@@ -78,15 +79,15 @@ def run(args: argparse.Namespace) -> None:
     if "tflite" in options:
         options["tflite"] |= {"calibration_data": data, "sample": None}
 
-    from keras_fame.export.internal import FORMATS, to_keras, write_formats
+    from keras_fame.export.internal import write_formats, write_keras_files
 
     with output_folder(args.out, args.overwrite) as folder:
-        model = _load(args.model)
+        model, checked = _load(args.model), table and _checked(table.parent, data)
         try:
             with warnings.catch_warnings(record=True) as caught:
-                results = write_formats(model, folder, options, sample=data, **labels)
+                results = write_formats(model, folder, options, checked, sample=data, **labels)
             if not args.only:
-                to_keras(model, folder / "model.keras")
+                write_keras_files(model, folder, checked)
                 if table:
                     shutil.copy(table, folder)
         except (ValueError, ImportError) as error:
@@ -94,9 +95,9 @@ def run(args: argparse.Namespace) -> None:
     for warning in caught:
         if warning.category is UserWarning:
             print(f"keras-fame: warning: {_in_flags(str(warning.message))}", file=sys.stderr)
-    for key, result in results.items():
-        name = latest_version(args.out) if key == "saved_model" else FORMATS[key].name
-        print(f"{args.out / name}: {_summary(result)}")
+    for name, result in results.items():
+        place = latest_version(args.out) if name == "saved_model" else name
+        print(f"{args.out / place}: {_summary(result)}")
 
 
 def _load(path: Path) -> "keras.Model":
@@ -114,6 +115,19 @@ def _load(path: Path) -> "keras.Model":
             f"{path} needs the Python code of {''.join(unknown[-1])}, and this command runs none. "
             "Load the model in Python and call `keras_fame.export` there."
         ) from error
+
+
+def _checked(folder: Path, data: Any) -> "Checked | None":
+    """Return the model with bounds and flags that `train` wrote into a folder, if it wrote one."""
+    from keras_fame.tabular.internal import checked_for_export
+    from keras_fame_runtime.internal import TableSpec
+
+    spec, path = TableSpec.load(folder), folder / "checked.keras"
+    if spec.fingerprint is None:
+        return None
+    if not path.exists():
+        raise ValueError(f"{path} is missing. Restore the folder, or train again.")
+    return checked_for_export(_load(path), spec, data)
 
 
 def _beside(model: Path, name: str) -> Path | None:

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tune", type=_at_least(0), default=0, metavar="TRIALS", help="search for settings first")
     add("--steps", type=_at_least(1), metavar="N", help="training steps (default: from the data)")
     add("--seed", type=_at_least(0), default=0, metavar="N", help="default: 0")
-    add("--onnx", action="store_true", help="also write model.onnx")
+    add("--onnx", action="store_true", help="also write ONNX files")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to create")
     add("--overwrite", action="store_true", help="replace an earlier model in DIR")
     add_table_arguments(parser)
@@ -44,7 +44,7 @@ def _train(args: argparse.Namespace, table: "TrainingTable") -> None:
         by_row = {"groups": table.groups, "time": table.time, "sample_weight": table.weights}
         comparison = compare(estimator, table.main, table.target, table.aux, **by_row)
         print("Exporting and verifying the model", file=sys.stderr)
-        publish(comparison.estimator, table, folder, estimator.get_params(), onnx=args.onnx)
+        publish(comparison, table, folder, estimator.get_params(), onnx=args.onnx)
         comparison.write_report(folder, f"Predicting {table.target.name} from {args.table.name}")
 
     print(comparison.verdict)

@@ -2,6 +2,7 @@
 
 python client.py NAME rows.json       # [{"input": value, ...}, ...], one entry for each row
 python client.py NAME columns.json    # {"input": [value, ...], ...}, one entry for each input
+python client.py NAME rows.json --checks    # with bounds and flags, from `keras-fame train`
 python client.py NAME --images a.png b.jpg
 """
 
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_URL = "http://localhost:8501"
+CHECKED = "serving_checked"
 
 _PANDAS_MISSING = ("NAType", "NaTType")
 
@@ -56,6 +58,14 @@ class Client:
         """Return the outputs for one batch. Several inputs or outputs are a dict of batches."""
         return self._predict(signature, "inputs", columns)
 
+    def check_rows(self, rows: Any) -> list[dict[str, Any]]:
+        """Like `predict_rows`, for a model from `keras-fame train`, with bounds and flags.
+
+        Each row's dict also has `unfamiliar`, the names of its `flagged` columns, and for numbers
+        `lower` and `upper`.
+        """
+        return self.predict_rows(rows, CHECKED)
+
     def predict_images(self, files: list[bytes]) -> list[Any]:
         """Return one prediction for each file, from a model exported with `encoded_images`."""
         return self.predict_rows(files, "serving_images")
@@ -78,6 +88,10 @@ class Client:
         """Return each input's type, or nothing if the server does not tell."""
         try:
             signatures = self._ask("/metadata", None, "metadata")["signature_def"]["signature_def"]
+            if signature == CHECKED and signature not in signatures:
+                raise ServingError(
+                    "This model has no bounds or flags. Train it again with `keras-fame train`."
+                )
             return {name: x["dtype"] for name, x in signatures[signature]["inputs"].items()}
         except KeyError:
             return {}
@@ -158,9 +172,12 @@ def main(argv: list[str] | None = None) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("inputs", nargs="?", type=Path, help="a JSON file of rows or columns")
     source.add_argument("--images", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--checks", action="store_true", help="add bounds and flags")
     parser.add_argument("--url", default=DEFAULT_URL, help="default: %(default)s")
     parser.add_argument("--version", type=int, help="default: the latest")
     args = parser.parse_args(argv)
+    if args.checks and args.images:
+        parser.error("--checks is for the rows of a table, not for --images")
     try:
         client = Client(args.model, args.url, args.version)
         if args.images:
@@ -168,7 +185,7 @@ def main(argv: list[str] | None = None) -> None:
         else:
             data = json.loads(args.inputs.read_bytes())
             predict = client.predict_columns if isinstance(data, dict) else client.predict_rows
-            answer = predict(data)
+            answer = predict(data, CHECKED if args.checks else "serving_default")
     except (ServingError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     print(json.dumps(answer))

@@ -2,6 +2,7 @@
 
 python run_tflite.py model.tflite inputs.npy    # or .npz, with an array for each input
 python run_tflite.py model.tflite table.csv     # or .json rows, for a model from `keras-fame train`
+python run_tflite.py checked.tflite table.csv   # the same, with bounds and flags
 """
 
 import argparse
@@ -58,6 +59,8 @@ class Runner:
     def predict(self, inputs: Any) -> dict[str, np.ndarray]:
         """Return the outputs by name, with labels if the classes have names.
 
+        A table's checked.tflite also gives `flagged`: the names behind each row's `reasons`.
+
         Args:
             inputs: An array of rows, or for several inputs a dict of them by name.
         """
@@ -76,7 +79,7 @@ class Runner:
             index = np.arange(start, start + (fixed_size or min(_BATCH_ROWS, rows - start))) % rows
             parts.append(self._signature(**{name: x[index] for name, x in arrays.items()}))
         outputs = {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
-        return self._labels(outputs) | outputs
+        return self._labels(outputs) | outputs | self._flagged(outputs)
 
     def predict_rows(self, rows: Iterable[Mapping[str, Any]]) -> dict[str, np.ndarray]:
         """Like `predict`, for rows of a table: dicts from a column's name to its raw value."""
@@ -107,9 +110,22 @@ class Runner:
         for name, classes in self.manifest.get("class_names", {}).items():
             scores = outputs[name]
             chosen = scores[..., 0] > 0.5 if scores.shape[-1] < len(classes) else scores.argmax(-1)
-            is_plain = len(outputs) == 1 and name != "label"
+            is_plain = (len(outputs) == 1 or self._has_checks(outputs)) and name != "label"
             labels["label" if is_plain else f"{name}_label"] = np.take(classes, chosen.astype(int))
         return labels
+
+    def _has_checks(self, outputs: dict[str, np.ndarray]) -> bool:
+        return "reasons" in outputs and "columns" in self.manifest.get("metadata", {})
+
+    def _flagged(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if not self._has_checks(outputs):
+            return {}
+        names = np.array([column["name"] for column in self.manifest["metadata"]["columns"]])
+        texts = [
+            "; ".join(names[flags[:-1]]) or ("(combination)" if flags[-1] else "")
+            for flags in outputs["reasons"] > 0.5
+        ]
+        return {"flagged": np.array(texts)}
 
 
 def _encode_row(row: Mapping[str, Any], columns: list[Any], missing: list[str]) -> list[float]:

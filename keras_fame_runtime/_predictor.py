@@ -1,8 +1,7 @@
-"""Predictions from a trained folder, through its TFLite file."""
+"""Predictions from a trained folder, through its TFLite files."""
 
-import hashlib
-import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,15 @@ import pandas as pd
 
 from keras_fame_runtime._reading.frames import is_frame, to_pandas
 from keras_fame_runtime._spec import TableSpec
+from keras_fame_runtime._tflite import TFLiteFile
 from keras_fame_runtime._trust import Doubts
-
-_BATCH_VALUES = 250_000
-_MANIFEST_VERSION = 1
 
 
 class Predictor:
     """The model in a folder that `keras-fame train` wrote, run without Keras or TensorFlow.
 
-    It reads `table.json`, `model.tflite` and `model.tflite.json`. Use one for each thread.
+    It reads `table.json`, and `model.tflite` and `checked.tflite` with their manifests. Use one for
+    each thread.
 
     Args:
         folder: The folder.
@@ -29,77 +27,98 @@ class Predictor:
         ```py
         from keras_fame_runtime import Predictor
 
-        Predictor("grades").predict(new_students)["prediction"]
+        Predictor("grades").predict(new_students, interval=0.9, checks=True)
         ```
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._model = TableRunner(Path(folder))
 
-    def predict(self, frame: Any) -> pd.DataFrame:
-        """Predict for each row.
+    def predict(
+        self, frame: Any, interval: float | None = None, checks: bool = False
+    ) -> pd.DataFrame:
+        """Predict for each row, with one `TableWarning` if some are unlike the training rows.
 
         Args:
             frame: A pandas, Polars or Arrow frame. Columns match by name, and others are ignored.
+            interval: A coverage such as 0.9, which adds the bounds `lower` and `upper`.
+            checks: Add `unfamiliar`, a boolean, and `reason`, a text that names the columns.
 
         Returns:
             The frame's index with a column `prediction`, and for a classifier `probability_LABEL`
             for each label. Labels are text, as the training table wrote them.
+
+        Raises:
+            ValueError: If an interval is asked of a classifier, training had too few labels for
+                it, or the folder is from a release without intervals and checks.
         """
         if not is_frame(frame):
             raise TypeError(f"Expected a DataFrame with named columns, not {type(frame).__name__}.")
-        return self._model.predict(self._model.spec.read(to_pandas(frame)))
+        self._model.require(interval, checks)
+        return self._model.predict(self._model.spec.read(to_pandas(frame)), interval, checks)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a folder says about some rows.
+
+    Attributes:
+        output: Predictions or probabilities, `[rows, outputs]`.
+        bounds: The lower and the upper ones in that shape, if an interval was asked for.
+        doubts: What is unfamiliar about each row.
+    """
+
+    output: np.ndarray
+    bounds: tuple[np.ndarray, np.ndarray] | None
+    doubts: Doubts
 
 
 class TableRunner:
-    """A folder's `spec`, and its model for columns that the spec has read."""
+    """A folder's `spec`, and its models for columns that the spec has read."""
 
     def __init__(self, folder: Path) -> None:
-        from ai_edge_litert.interpreter import Interpreter  # Reading a table does not need it.
+        self.folder, self.spec = folder, TableSpec.load(folder)
+        self._plain = TFLiteFile(folder / "model.tflite", self.spec)
+        has_checks = self.spec.fingerprint is not None
+        self._checked = TFLiteFile(folder / "checked.tflite", self.spec) if has_checks else None
 
-        self.spec = TableSpec.load(folder)
-        content = _verified_model(folder / "model.tflite", self.spec)
-        self._signature = Interpreter(model_content=content).get_signature_runner()
+    def require(self, interval: float | None, checks: bool) -> None:
+        """Refuse what this folder cannot give."""
+        if interval is not None and self.spec.classes:
+            raise ValueError(
+                "This model predicts classes, which have no interval. Its probabilities say how "
+                "sure it is."
+            )
+        if (interval is not None or checks) and not self._checked:
+            raise ValueError(
+                f"{self.folder} was trained by an earlier release, which kept no intervals or "
+                "checks. Train again for these, or predict without them."
+            )
+        if interval is not None and self.spec.calibration:
+            self.spec.calibration.check(interval)
 
-    def predict(self, table: pd.DataFrame) -> pd.DataFrame:
-        Doubts.of(table, self.spec.columns, None).warn()
-        outputs, classes = self._run(self.spec.matrix(table)), self.spec.classes
+    def answer(self, table: pd.DataFrame, interval: float | None) -> Answers:
+        matrix = self.spec.matrix(table)
+        [output] = self._plain(matrix).values()
+        checked = self._checked(matrix) if self._checked else {}
+        bounds = None
+        if interval is not None and self.spec.calibration:
+            lower, upper = self.spec.calibration.bounds(checked, interval)
+            # A quantized model.tflite strays a little from the prediction that the bounds surround.
+            bounds = np.minimum(lower, output), np.maximum(upper, output)
+        return Answers(output, bounds, Doubts.of(table, self.spec.columns, checked.get("reasons")))
+
+    def predict(self, table: pd.DataFrame, interval: float | None, checks: bool) -> pd.DataFrame:
+        answers, classes = self.answer(table, interval), self.spec.classes
+        answers.doubts.warn()
         if classes is None:
-            return pd.DataFrame({"prediction": outputs[:, 0]}, table.index)
-        result = pd.DataFrame(outputs, table.index, [f"probability_{label}" for label in classes])
-        result.insert(0, "prediction", np.array(classes, object)[outputs.argmax(axis=1)])
-        return result
-
-    def _run(self, matrix: np.ndarray) -> np.ndarray:
-        [(name, details)] = self._signature.get_input_details().items()
-        fixed_size = max(details["shape_signature"][0], 0)
-        features = sum(len(column.categories) + 1 for column in self.spec.columns)
-        size = fixed_size or max(1, _BATCH_VALUES // max(features, 256))
-        result = np.empty((len(matrix), len(self.spec.classes or [0])), "float32")
-        for start in range(0, len(matrix), size):
-            rows = matrix[start : start + size]
-            batch = np.resize(rows, (fixed_size, rows.shape[1])) if fixed_size else rows
-            [outputs] = self._signature(**{name: batch}).values()
-            result[start : start + size] = outputs[: len(rows)]
-        return result
-
-
-def _verified_model(path: Path, spec: TableSpec) -> bytes:
-    """The file's content, if it and the spec are the ones that its manifest describes."""
-    manifest_path = path.with_name(f"{path.name}.json")
-    remedy = "Restore the folder, or train again."
-    try:
-        content, manifest = path.read_bytes(), json.loads(manifest_path.read_bytes())
-        is_newer, digest = manifest["format_version"] > _MANIFEST_VERSION, manifest["sha256"]
-        described = [column["name"] for column in manifest["metadata"].get("columns", [])]
-    except FileNotFoundError as error:
-        raise ValueError(f"{error.filename} is missing. {remedy}") from error
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{manifest_path} is damaged. {remedy}") from error
-    if is_newer:
-        raise ValueError(f"{manifest_path} has a newer format. Upgrade keras-fame to read it.")
-    if digest != hashlib.sha256(content).hexdigest():
-        raise ValueError(f"{path} is damaged, or is not the file its manifest describes. {remedy}")
-    if described and described != [column.name for column in spec.columns]:
-        raise ValueError(f"{path} was trained on other columns than table.json lists. {remedy}")
-    return content
+            columns = {"prediction": answers.output[:, 0]}
+        else:
+            columns = {"prediction": np.array(classes, object)[answers.output.argmax(axis=1)]}
+            names = (f"probability_{label}" for label in classes)
+            columns.update(zip(names, answers.output.T, strict=True))
+        if answers.bounds:
+            columns.update(lower=answers.bounds[0][:, 0], upper=answers.bounds[1][:, 0])
+        if checks:
+            columns.update(unfamiliar=answers.doubts.unfamiliar(), reason=answers.doubts.reasons())
+        return pd.DataFrame(columns, table.index)

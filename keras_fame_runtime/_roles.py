@@ -135,8 +135,8 @@ def read_training_table(
         classify,
         None if aux_table.empty else aux_table,
         None if groups is None else read_column(groups, notation, "category"),
-        None if time is None else _read_order(time, notation),
-        None if weights is None else _read_weights(weights, notation, labels.notna()),
+        None if time is None else read_order(time, notation),
+        None if weights is None else read_weights(weights, notation, labels.notna()),
         notation,
         layout,
         roles,
@@ -164,7 +164,7 @@ def _informative(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=useless)
 
 
-def _read_weights(cells: pd.Series, notation: Notation, has_label: pd.Series) -> pd.Series:
+def read_weights(cells: pd.Series, notation: Notation, has_label: pd.Series) -> pd.Series:
     weights = read_column(cells, notation, "number")
     if (wrong := (weights < 0) | (weights.isna() & has_label)).any():
         raise ValueError(
@@ -176,7 +176,7 @@ def _read_weights(cells: pd.Series, notation: Notation, has_label: pd.Series) ->
     return weights
 
 
-def _read_order(cells: pd.Series, notation: Notation) -> pd.Series:
+def read_order(cells: pd.Series, notation: Notation) -> pd.Series:
     values = read_column(cells, notation, quiet=True)
     if kind_of(values) == "time" and not (np.diff(as_floats(values)) < 0).any():
         return pd.Series(as_floats(values), values.index, name=values.name)  # Within one day.

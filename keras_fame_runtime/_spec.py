@@ -13,15 +13,34 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from keras_fame_runtime._drift import Profile, Reference
+from keras_fame_runtime._promise import Promise
 from keras_fame_runtime._reading.dates import STRPTIME_LAST_YEAR
 from keras_fame_runtime._reading.files import Layout, read_cells
+from keras_fame_runtime._reading.names import find_columns
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._roles import Roles
 from keras_fame_runtime._schema import Column, select, to_matrix
+from keras_fame_runtime._trust import Calibration
 
 FORMAT_VERSION = 2
 _FILE = "table.json"
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """A table's cells as they were written, and the notation to read them in."""
+
+    cells: pd.DataFrame
+    notation: Notation
+
+    def select(self, columns: Sequence[Column]) -> pd.DataFrame:
+        return select(self.cells, columns, self.notation)
+
+    def named(self, names: Sequence[str]) -> pd.DataFrame:
+        """The cells of these columns, each column once."""
+        return self.cells.iloc[:, list(dict.fromkeys(find_columns(names, self.cells.columns)))]
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,11 @@ class TableSpec:
         roles: The roles that training was given. Format 1 has none.
         parameters: The estimator's parameters that training was given.
         inputs: Each column's name in the SavedModel. By default they follow from the columns.
+        fingerprint: What tells this training's files from another's. Only a folder with a checked
+            model has one, and format 1 has none of what follows.
+        calibration: What stretches that model's bounds to any coverage. `None` for classes.
+        promise: The error on held-out rows.
+        reference: The main columns in brief.
     """
 
     columns: Sequence[Column]
@@ -45,28 +69,42 @@ class TableSpec:
     roles: Roles | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     inputs: Sequence[str] = ()
+    fingerprint: str | None = None
+    calibration: Calibration | None = None
+    promise: Promise | None = None
+    reference: Reference | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "inputs", tuple(self.inputs or _input_names(self.columns)))
 
     def read_file(self, path: Path, layout: Layout, notation: Notation) -> pd.DataFrame:
-        """The main columns of a file of new rows. What is given here overrides what is stored."""
+        """The main columns of a file of new rows."""
+        return self.open_file(path, layout, notation, by_position=True).select(self.columns)
+
+    def open_file(
+        self, path: Path, layout: Layout, notation: Notation, by_position: bool = False
+    ) -> NewRows:
+        """All columns of such a file. What is given here overrides what is stored.
+
+        With `by_position`, empty rows get a warning, since results will not line up with them.
+        """
         names = [column.name for column in self.columns]
         known = set(self.classes or ()).union(*(column.categories for column in self.columns))
         if layout.header and not self.layout.header:
             layout = dataclasses.replace(layout, header=None)
         grid, layout = read_cells(path, names, layout)
-        grid.warn_about_empty_rows(from_text=layout.sep is not None)
+        if by_position:
+            grid.warn_about_empty_rows(from_text=layout.sep is not None)
         cells = without_summaries(grid.cells, notation.decimal, known)
         if not (layout.header or self.layout.header):
             cells = self._numbered_as_in_training(cells)
-        return self._read(cells, notation, layout.sep)
+        return NewRows(cells, self._notation(notation, layout.sep))
 
     def read(self, cells: pd.DataFrame) -> pd.DataFrame:
         """The main columns of a frame of new rows."""
         if not self.layout.header and list(cells.columns) == list(range(cells.shape[1])):
             cells = self._numbered_as_in_training(cells)
-        return self._read(cells, Notation(), None)
+        return select(cells, self.columns, self._notation(Notation(), None))
 
     def _numbered_as_in_training(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Without names, a column that is left out would shift the others unnoticed."""
@@ -83,11 +121,11 @@ class TableSpec:
             )
         return cells.set_axis(numbers, axis="columns")
 
-    def _read(self, cells: pd.DataFrame, given: Notation, sep: str | None) -> pd.DataFrame:
+    def _notation(self, given: Notation, sep: str | None) -> Notation:
         trained = self.notation
         # A file with another separator may come from a program with other habits.
         is_alike = sep is not None and sep == self.layout.sep and trained.decimal is not None
-        notation = dataclasses.replace(
+        return dataclasses.replace(
             trained,
             decimal=given.decimal,
             dates=given.dates or trained.dates,
@@ -95,7 +133,6 @@ class TableSpec:
             usual_decimal=trained.decimal,
             doubt_points=not is_alike and (sep == ";" or trained.decimal == ","),
         )
-        return select(cells, self.columns, notation)
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """The model's input for columns that are already read."""
@@ -107,7 +144,8 @@ class TableSpec:
             {**dataclasses.asdict(column), "input": name}
             for column, name in zip(self.columns, self.inputs, strict=True)
         ]
-        return {"columns": columns, "missing": list(self.notation.missing)}
+        missing = list(self.notation.missing)
+        return {"columns": columns, "missing": missing, "fingerprint": self.fingerprint}
 
     def save(self, folder: Path) -> None:
         saved = {
@@ -121,6 +159,9 @@ class TableSpec:
             "layout": dataclasses.asdict(self.layout),
             "roles": self.roles and dataclasses.asdict(self.roles),
             "parameters": dict(self.parameters),
+            "promise": self.promise and dataclasses.asdict(self.promise),
+            "reference": self.reference and dataclasses.asdict(self.reference),
+            "calibration": self.calibration and dataclasses.asdict(self.calibration),
         }
         (folder / _FILE).write_text(json.dumps(saved, indent=1) + "\n", "utf-8")
 
@@ -145,6 +186,10 @@ class TableSpec:
                 Roles(**saved["roles"]) if saved.get("roles") else None,
                 saved.get("parameters", {}),
                 [column["input"] for column in saved["columns"]],
+                saved.get("fingerprint"),
+                Calibration(**saved["calibration"]) if saved.get("calibration") else None,
+                Promise(**saved["promise"]) if saved.get("promise") else None,
+                _reference(**saved["reference"]) if saved.get("reference") else None,
             )
         except (FileNotFoundError, NotADirectoryError) as error:
             raise ValueError(
@@ -152,6 +197,10 @@ class TableSpec:
             ) from error
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged. Restore it, or train again.") from error
+
+
+def _reference(observations: float, profiles: Sequence[Mapping[str, Any]]) -> Reference:
+    return Reference(observations, [Profile(**profile) for profile in profiles])
 
 
 def _input_names(columns: Sequence[Column]) -> list[str]:

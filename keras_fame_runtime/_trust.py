@@ -45,11 +45,14 @@ class Calibration:
         more = self.quantile(coverage).astype(prediction.dtype) - 1
         return [bound + more * (bound - prediction) for bound in bounds]
 
+    def allows(self, coverage: float) -> bool:
+        return len(self.scores[0]) >= _labels_needed(coverage)
+
     def check(self, coverage: float) -> None:
         if not (isinstance(coverage, numbers.Real) and 0 < coverage < 1):
             raise ValueError(f"The coverage must lie between 0 and 1, like 0.9, not {coverage!r}.")
-        known, needed = len(self.scores[0]), math.ceil(coverage / (1 - coverage) - 1e-6)
-        if known < needed:
+        known, needed = len(self.scores[0]), _labels_needed(coverage)
+        if not self.allows(coverage):
             raise ValueError(
                 f"A coverage of {coverage:g} needs {needed:,} held-out labels, and this model had "
                 f"{known:,}. Ask for at most {math.floor(1e4 * known / (known + 1)) / 1e4:g}, or "
@@ -111,17 +114,25 @@ class Doubts:
             texts[flagged] = np.array(written, object)[kind.ravel()]
         return texts
 
+    def summary(self) -> str:
+        """The commonest causes in all rows."""
+        counts = self.causes.sum().sort_values(ascending=False, kind="stable")
+        return _reason(list(counts.index), 8)
+
     def warn(self) -> None:
-        """One warning for all rows, with the commonest causes."""
+        """One warning for all rows."""
         if not (flagged := self.unfamiliar()).any():
             return
-        counts = self.causes.sum().sort_values(ascending=False, kind="stable")
         warn(
             f"{flagged.sum():,} of {len(flagged):,} rows {'is' if flagged.sum() == 1 else 'are'} "
             f"unlike the training rows, first row {self.causes.index[flagged.argmax()]} "
-            f"({_reason(list(counts.index), 8)}). Their predictions may be far off."
+            f"({self.summary()}). Their predictions may be far off."
             + "".join(f" {note}" for note in self.notes[:1])
         )
+
+
+def _labels_needed(coverage: float) -> int:
+    return math.ceil(coverage / (1 - coverage) - 1e-6)
 
 
 def _reason(causes: Sequence[tuple[str | None, str]], limit: int = _REASONS_SHOWN) -> str:

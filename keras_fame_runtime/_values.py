@@ -96,7 +96,8 @@ def warn_about_far_values(columns: Sequence[Numbers]) -> None:
         _prompt(
             column,
             f"{column.first(chosen)} lies far outside the other values, {column.show(low)} to "
-            f"{column.show(high)}{count}{_likewise(others)}. Training leaves out such values unless another column explains them.",
+            f"{column.show(high)}{count}{_likewise(others)}. Training leaves out such values "
+            "unless another column explains them.",
             column.show(column.values[chosen].iloc[0]),
         )
 

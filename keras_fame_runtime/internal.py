@@ -1,8 +1,12 @@
 """What this package shares with the rest of keras-fame. None of it is public."""
 
 from keras_fame_runtime._checks import check_classes, check_columns
+from keras_fame_runtime._drift import Reference
+from keras_fame_runtime._evaluation import Evaluation, Score, evaluate
+from keras_fame_runtime._labelled import LabelledRows
 from keras_fame_runtime._messages import Remedy, TableError, TableWarning, quoted, warn
 from keras_fame_runtime._predictor import TableRunner
+from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, Promise
 from keras_fame_runtime._reading.cells import (
     as_floats,
     kind_of,
@@ -14,6 +18,7 @@ from keras_fame_runtime._reading.frames import is_frame, to_pandas
 from keras_fame_runtime._reading.names import find_columns
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.numbers import numeric_codes
+from keras_fame_runtime._reading.text import as_text
 from keras_fame_runtime._reading.votes import with_shown_notation
 from keras_fame_runtime._roles import MIN_LABELLED, Roles, TrainingTable, read_training_table
 from keras_fame_runtime._schema import (
@@ -28,16 +33,23 @@ from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
 from keras_fame_runtime._values import are_wild
 
 __all__ = [
+    "ERROR_RATE",
     "FORMAT_VERSION",
+    "LOG_LOSS",
     "MIN_LABELLED",
     "SERVED_COVERAGE",
     "Calibration",
     "Column",
     "Doubts",
+    "Evaluation",
+    "LabelledRows",
     "Layout",
     "Notation",
+    "Promise",
+    "Reference",
     "Remedy",
     "Roles",
+    "Score",
     "TableError",
     "TableRunner",
     "TableSpec",
@@ -45,10 +57,12 @@ __all__ = [
     "TrainingTable",
     "are_wild",
     "as_floats",
+    "as_text",
     "check_classes",
     "check_columns",
     "check_size",
     "describe",
+    "evaluate",
     "find_columns",
     "is_frame",
     "kind_of",

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from keras_fame._graph.layers import describe
 from keras_fame.export import _images, _rows, _server
+from keras_fame.export._checked import CHECKED_SIGNATURE, Checked, flagged_names
 from keras_fame.export._manifest import ExportResult, describe_export, write_manifest
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import (
@@ -64,6 +65,31 @@ def to_saved_model(
         ValueError: If the model cannot be collapsed, needs an operator that TF Serving lacks, or
             predicts something else once exported. No version is added then.
     """
+    return write_version(
+        model,
+        path,
+        sample=sample,
+        class_names=class_names,
+        preprocessing=preprocessing,
+        encoded_images=encoded_images,
+        warmup=warmup,
+        metadata=metadata,
+    )
+
+
+def write_version(
+    model: keras.Model,
+    path: str | os.PathLike[str],
+    *,
+    sample: Any = None,
+    class_names: ClassNames = None,
+    preprocessing: keras.Layer | None = None,
+    encoded_images: bool = False,
+    warmup: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    checked: Checked | None = None,
+) -> ExportResult:
+    """`to_saved_model`, with a table's checked model as a second signature."""
     base = local_path(path)
     if (base / "saved_model.pb").exists() or base.is_file():
         raise ValueError(f"{base} is a model or file, not a folder of versions. Choose another.")
@@ -81,12 +107,25 @@ def to_saved_model(
         decode = _images.decoder(serving)
         endpoints[_images.SIGNATURE] = (lambda inputs: predict(decode(inputs)), _images.SPECS)
         pixels, requests[_images.SIGNATURE] = _images.examples(serving)
+    verified = {SIGNATURE: serving}
+    if checked:
+        rows = checked.sample if preprocessing is None else checked.raw_sample
+        verified[CHECKED_SIGNATURE] = second = Serving(checked.model, preprocessing, rows, None)
+
+        def check(inputs: Named) -> Named:
+            outputs = second(inputs)
+            plain = {name: outputs[name] for name in serving.output_names}
+            names = flagged_names(outputs["reasons"], checked.columns)
+            return _with_labels(plain, serving.class_names) | outputs | {"flagged": names}
+
+        endpoints[CHECKED_SIGNATURE] = (check, second.specs)
+        requests[CHECKED_SIGNATURE] = second.rows
     records = _warmup_records(requests, size) if warmup else []
 
     # TensorFlow cannot load from every path, so the draft is verified in a temporary folder.
     with scratch_folder() as folder:
         draft = folder / "draft"
-        write_archive(draft, endpoints, serving.parts)
+        write_archive(draft, endpoints, [x for each in verified.values() for x in each.parts])
         loaded = tf.saved_model.load(str(draft))
         signatures = [loaded.signatures[name] for name in endpoints]
         manifest["operators"] = _server.checked_operators(signatures, serving)
@@ -97,7 +136,10 @@ def to_saved_model(
                 lambda x: call(**{k: tf.constant(v) for k, v in x.items()}), rows, size
             )
 
-        error = serving.verified_error(run(SIGNATURE, serving.rows), "SavedModel")
+        error = max(
+            each.verified_error(run(name, each.rows), "SavedModel")
+            for name, each in verified.items()
+        )
         if encoded_images:
             decoded = run(_images.SIGNATURE, requests[_images.SIGNATURE])
             _images.check(decoded, run(SIGNATURE, pixels), serving)

@@ -1,15 +1,17 @@
 """What this package shares with the rest of keras-fame. None of it is public."""
 
-from keras_fame.export._bundle import FORMATS, write_bundle, write_formats
+from keras_fame.export._bundle import write_bundle, write_formats, write_keras_files
+from keras_fame.export._checked import Checked
 from keras_fame.export._keras_file import load_keras, to_keras
 from keras_fame.export._staging import add_version, staging_folder
 
 __all__ = [
-    "FORMATS",
+    "Checked",
     "add_version",
     "load_keras",
     "staging_folder",
     "to_keras",
     "write_bundle",
     "write_formats",
+    "write_keras_files",
 ]

@@ -18,7 +18,7 @@ from keras_fame.tabular._encoder import predict_matrix
 from keras_fame.tabular._frames import durations_in_seconds, with_trained_names
 from keras_fame.tabular._training.recipe import Recipe, named_teachers
 from keras_fame.tabular._training.trainer import Progress, Trained, Trainer
-from keras_fame_runtime.internal import Doubts, Notation, TableSpec, to_matrix
+from keras_fame_runtime.internal import Calibration, Doubts, Notation, TableSpec, to_matrix
 
 _FIT_METADATA = ("aux", "has_label", "groups", "time")
 
@@ -283,6 +283,11 @@ def adopt(estimator: FaMeEstimator, trained: Trained, data: Data) -> None:
         _flat_target=data.targets.ndim == 1,
         _notation=data.notation,
     )
+
+
+def calibration_of(estimator: FaMeEstimator) -> Calibration | None:
+    """What stretches a fitted estimator's bounds to any coverage. A classifier has none."""
+    return estimator._calibration
 
 
 def _score(

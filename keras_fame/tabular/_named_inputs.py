@@ -23,6 +23,21 @@ def from_named_columns(columns: Sequence[Column], names: Sequence[str]) -> keras
     return keras.Model(inputs, to_matrix(list(inputs.values())), name="named_columns")
 
 
+def as_named_columns(
+    matrix: np.ndarray, columns: Sequence[Column], names: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """The inputs that such a model turns into this matrix."""
+
+    def texts(codes: np.ndarray, column: Column) -> np.ndarray:
+        is_known = np.isin(codes, np.arange(len(column.categories)))
+        return np.array([*column.categories, ""], object)[np.where(is_known, codes, -1).astype(int)]
+
+    return {
+        name: texts(values, column) if column.kind == "category" else values
+        for name, column, values in zip(names, columns, matrix.T, strict=True)
+    }
+
+
 def _codes(texts: Tensor, column: Column) -> Tensor:
     # No category is empty, so that token can stand for all unknown ones, at position 0.
     lookup = keras.layers.StringLookup(vocabulary=list(column.categories), oov_token="")

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 
 from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
@@ -68,9 +69,15 @@ def _read_parquet(path: Path) -> Grid:
     try:
         with pq.ParquetFile(path) as file:
             limits.check_shape(file.metadata.num_rows, file.metadata.num_columns)
-            frame = file.read().to_pandas()
+            table = file.read()
+            frame = table.to_pandas()
     except pa.ArrowException as error:
         raise ValueError(f"{path} is damaged or is not a Parquet file: {error}") from error
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        # Beside a gap, integers become floats, which would round a long identifier.
+        is_widened = pa.types.is_integer(values.type) and values.null_count and name in frame
+        if is_widened and frame[name].abs().max() >= 2**53:
+            frame[name] = pd.Series(values.to_pylist(), frame.index, object)
     if any(name is not None and name not in frame for name in frame.index.names):
         frame = frame.reset_index()
     frame.columns = [str(name).strip() for name in frame.columns]

@@ -174,3 +174,10 @@ def test_a_process_that_dies_without_a_word_still_gives_one_line():
     )
     (line,) = run.stderr.splitlines()
     assert "lack of memory" in line
+
+
+@pytest.mark.parametrize("name", ["checked.keras", "checked.tflite"])
+def test_a_users_file_with_the_name_of_a_checked_model_is_not_replaced(name):
+    write("out", EARLIER | {name: "mine"})
+    with pytest.raises(ValueError, match=f"{name} is no part of an export"):
+        publish(NEW | {name: "new"})

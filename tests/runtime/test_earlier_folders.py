@@ -58,3 +58,18 @@ def test_the_tflite_runner_reads_times_and_codes_as_predict_does(tmp_path):
     expected = runner.predict([[5000, 2, 1, 64_800], [5000, 2, 1, 25_500], [5000, 0, 1, 86_370]])
     for outputs in (runner.predict_rows(rows.to_dict("records")), Predictor(folder).predict(rows)):
         assert np.ravel(outputs["prediction"]) == pytest.approx(expected["prediction"].ravel())
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    sorted(ROOT.glob("tests/fixtures/train_v*/*_checked.csv")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_predict_repeats_the_recorded_bounds_and_flags(recorded, capfd):
+    task = recorded.stem.removesuffix("_checked")
+    flags = ["--checks", *["--interval=0.8"] * (task == "regression")]
+    paths = [str(recorded.with_name(name)) for name in (task, "rows.csv")]
+    assert main(["predict", *paths, *flags]) == 0
+
+    predicted = pd.read_csv(io.StringIO(capfd.readouterr().out))
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(recorded), atol=1e-5)

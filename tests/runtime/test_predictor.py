@@ -89,6 +89,7 @@ def test_only_the_command_words_a_remedy_as_flags(remedy):
     [
         ("print(Predictor(folder).predict(pandas.read_csv(rows)))", "prediction"),
         ("main(['predict', folder, rows])", "prediction"),
+        ("main(['evaluate', folder, out + '.csv', '--target=y'])", "Scored 7 of 7 rows"),
         ("main(['train', rows, '--target=sight', '--out', out])", "Did you mean 'site'"),
         ("main(['train', rows, '--target=site', '--out', out])", "needs 10 rows with a target"),
     ],
@@ -102,7 +103,9 @@ def test_predicting_and_checking_a_table_import_no_training_library(script, outp
         script,
         "assert not {'keras', 'tensorflow', 'sklearn', 'keras_fame'} & set(sys.modules)",
     ]
-    paths = [FIXTURES / "regression", FIXTURES / "rows.csv", tmp_path / "out"]
+    newest = FIXTURES.with_name("train_v2")
+    pd.read_csv(newest / "rows.csv").assign(y=900).to_csv(tmp_path / "out.csv", index=False)
+    paths = [newest / "regression", newest / "rows.csv", tmp_path / "out"]
     command = [sys.executable, "-c", "\n".join(lines), *paths]
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
 

@@ -1,12 +1,11 @@
 """New rows are read in the light of the training table, through a saved `table.json`."""
 
-import dataclasses
 
 import pandas as pd
 import pytest
 
 from keras_fame_runtime import TableWarning
-from keras_fame_runtime.internal import Layout, Notation, TableSpec, describe
+from keras_fame_runtime.internal import Layout, Notation, Roles, TableSpec, describe
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -34,7 +33,7 @@ def new_rows(tmp_path):
 def test_roles_and_flags_are_kept(trained):
     spec = trained("a;b;c;yield\n1;2;3;4\n", "--aux=b", "--group=c", "--task=regression", "--na=?")
 
-    assert dataclasses.astuple(spec.roles) == ("yield", ["b"], [], [], "c", None, "regression")
+    assert spec.roles == Roles("yield", ["b"], [], [], "c", None, "regression")
     assert (spec.layout.sep, spec.notation.missing) == (";", ("?",))
 
 

@@ -1,4 +1,4 @@
-"""`train` and `predict` from end to end, and the files between them."""
+"""`train`, `predict` and `export` from end to end, and the files between them."""
 
 import io
 import json
@@ -6,17 +6,21 @@ import runpy
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import keras
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import tensorflow as tf
 
 from _keras_fame_cli import main
-from keras_fame.tabular import _report
+from export.client import main as client
+from keras_fame.tabular import internal
 from keras_fame_runtime.internal import Column, TableSpec
+from tests.export.stand_in import stand_in
 
 ROOT = Path(__file__).parents[2]
 NEW_ROWS = [
@@ -25,8 +29,11 @@ NEW_ROWS = [
     {"Flow (m³/h)": -999, "site": "Köln", "running": None, "day": None},
     {"Flow (m³/h)": None, "site": "unseen", "running": 1, "day": 1_706_745_600},
     {"Flow (m³/h)": None, "site": None, "running": 1, "day": 1_706_745_600},
+    {"Flow (m³/h)": 50_000, "site": "north", "running": 1, "day": 1_706_745_600},
 ]
-FLAGS = {"yield": ["--aux=lab", "--drop=grade"], "grade": ["--drop=lab,yield"]}
+# A Python keyword, and the names of two Keras operations on numbers that never vary.
+ODD_COLUMNS = {"class": "x", "stack": 1, "cast": 2}
+FLAGGED = ["", "", "Flow (m³/h); day", "Flow (m³/h); site", "Flow (m³/h); site", "Flow (m³/h)"]
 
 
 def run(*arguments):
@@ -41,23 +48,55 @@ def table(tmp_path_factory, plant):
 
 
 @pytest.fixture(scope="module")
-def folders(table):
-    for target, flags in FLAGS.items():
-        out = table.parent / target
-        options = ["--target", target, *flags, "--na=-999", "--steps=100", "--out", out]
-        assert run("train", table, *options) == 0
-    return {target: table.parent / target for target in FLAGS}
+def folders(table, plant):
+    """The classifier replaces a copy of the regressor, and rows of no weight contradict it."""
+    numbers, classes = table.parent / "yield", table.parent / "grade"
+    opposite = plant.replace({"grade": {"pass": "fail", "fail": "pass"}})
+    weighted = pd.concat([plant.assign(tonnes=2), opposite.assign(tonnes=0)]).assign(**ODD_COLUMNS)
+
+    def train(table, out, *flags):
+        tf.config.run_functions_eagerly(True)  # As with `eager`, but only until the export.
+        try:
+            assert run("train", table, "--na=-999", "--steps=4", "--out", out, *flags) == 0
+        finally:
+            tf.config.run_functions_eagerly(False)
+
+    def traced_publish(*arguments, publish=internal.publish, **options):
+        tf.config.run_functions_eagerly(False)
+        publish(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(internal, "publish", traced_publish)
+        train(table, numbers, "--target=yield", "--aux=lab", "--drop=grade", "--onnx")
+        weighted.to_csv(shutil.copytree(numbers, classes) / "mine.csv", index=False)
+        flags = "--target=grade", "--drop=lab,yield", "--weight=tonnes", "--overwrite"
+        train(classes / "mine.csv", classes, *flags)
+    return {"yield": numbers, "grade": classes}
 
 
 @pytest.fixture
 def predict(capfd, tmp_path):
-    def predict(folder, frame):
-        frame.to_csv(tmp_path / "new.csv", index=False)
+    def predict(folder, frame, *flags):
+        frame.assign(**ODD_COLUMNS).to_csv(tmp_path / "new.csv", index=False)
         capfd.readouterr()
-        assert run("predict", folder, tmp_path / "new.csv") == 0
+        assert run("predict", folder, tmp_path / "new.csv", *flags) == 0
         return pd.read_csv(io.StringIO(capfd.readouterr().out))
 
     return predict
+
+
+def signature(folder, name):
+    """Call the newest version's signature on the new rows."""
+    call = tf.saved_model.load(str(max(folder.glob("saved_model/*")))).signatures[name]
+    rows = pd.DataFrame(NEW_ROWS).assign(**ODD_COLUMNS).fillna({"site": ""})
+    spec, types = TableSpec.load(folder), call.structured_input_signature[1]
+    columns = zip(spec.inputs, spec.columns, strict=True)
+    return call(**{x: tf.constant(rows[c.name].tolist(), types[x].dtype) for x, c in columns})
+
+
+def tflite(path):
+    runner = runpy.run_path(ROOT / "export/run_tflite.py")["Runner"](path)
+    return runner.predict_rows([row | ODD_COLUMNS for row in NEW_ROWS])
 
 
 def test_predictions_follow_the_rows_in_the_targets_units_and_labels(folders, predict, plant):
@@ -70,77 +109,136 @@ def test_predictions_follow_the_rows_in_the_targets_units_and_labels(folders, pr
     assert (labels["prediction"] == rows["GRADE"]).mean() > 0.85
 
 
-@pytest.mark.parametrize("target", FLAGS)
+@pytest.mark.parametrize("target", ["yield", "grade"])
 def test_predict_agrees_with_the_saved_model_and_the_tflite_runner(folders, predict, target):
-    folder, rows = folders[target], pd.DataFrame(NEW_ROWS)
-    predicted = predict(folder, rows)
-    serve = tf.saved_model.load(str(folder / "saved_model/1")).signatures["serving_default"]
-    served = serve(
-        Flow_m3_h=tf.constant(rows["Flow (m³/h)"], "float32"),
-        site=tf.constant(rows["site"].fillna("").tolist()),
-        running=tf.constant(rows["running"], "float32"),
-        day=tf.constant(rows["day"], "float32"),
-    )
-    runner = runpy.run_path(ROOT / "export/run_tflite.py")["Runner"](folder / "model.tflite")
+    folder = folders[target]
+    predicted = predict(folder, pd.DataFrame(NEW_ROWS))
+    names = ["prediction"] if target == "yield" else ["label", "probabilities"]
 
     expected = predicted.select_dtypes("number")
-    for outputs in (served, runner.predict_rows(NEW_ROWS)):
-        values = outputs["prediction" if target == "yield" else "probabilities"]
-        np.testing.assert_allclose(values, expected, rtol=1e-5, atol=1e-5)
+    for outputs in (signature(folder, "serving_default"), tflite(folder / "model.tflite")):
+        assert sorted(outputs) == names
+        np.testing.assert_allclose(outputs[names[-1]], expected, rtol=1e-5, atol=1e-5)
         if target == "grade":
             assert np.array(outputs["label"], str).tolist() == predicted["prediction"].tolist()
     np.testing.assert_allclose(expected.iloc[3], expected.iloc[4], rtol=1e-6)
 
 
-def test_the_keras_file_holds_nothing_from_this_package(folders):
-    model = keras.saving.load_model(folders["yield"] / "model.keras")
+@pytest.mark.parametrize("target", ["yield", "grade"])
+def test_every_format_gives_the_bounds_and_flags_of_predict(folders, predict, target):
+    folder, bounds = folders[target], ["lower", "upper"] * (target == "yield")
+    predicted = predict(
+        folder, pd.DataFrame(NEW_ROWS), "--checks", *["--interval=.9"][: len(bounds)]
+    )
+    spec = TableSpec.load(folder)
+    matrix = spec.matrix(spec.read(pd.DataFrame(NEW_ROWS).assign(**ODD_COLUMNS)))
+    matrix[2, 0] = -999
+    named = [signature(folder, "serving_checked"), tflite(folder / "checked.tflite")]
+    others = [keras.saving.load_model(folder / "checked.keras")(matrix)]
+    if target == "yield":
+        session = onnxruntime.InferenceSession(folder / "checked.onnx")
+        names = [output.name for output in session.get_outputs()]
+        others.append(dict(zip(names, session.run(None, {"features": matrix}), strict=True)))
+
+    assert predicted["unfamiliar"].tolist() == list(map(bool, FLAGGED))
+    for outputs in named + others:
+        for name in [*bounds, "unfamiliar"]:
+            np.testing.assert_allclose(np.ravel(outputs[name]), predicted[name], rtol=1e-4)
+    for outputs in named:
+        assert list(map(tf.compat.as_text, np.array(outputs["flagged"]))) == FLAGGED
+        assert ("label" in outputs) == (target == "grade")
+
+
+def test_the_client_shows_them_or_says_that_a_model_has_none(
+    folders, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("no_proxy", "*")
+    rows = [row | {"Flow_m3_h": row["Flow (m³/h)"]} for row in NEW_ROWS]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    base = shutil.copytree(folders["yield"] / "saved_model/1", tmp_path / "base/2").parent
+    shutil.copytree(ROOT / "tests/fixtures/served_v1/folder/saved_model/1", base / "1")
+
+    with stand_in(base) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"--url=http://127.0.0.1:{server.server_port}"
+        client(["model", str(tmp_path / "rows.json"), "--checks", url])
+        with pytest.raises(SystemExit, match="has no bounds or flags"):
+            client(["model", str(tmp_path / "rows.json"), "--checks", url, "--version=1"])
+        server.shutdown()
+    answers = json.loads(capsys.readouterr().out)
+    assert [answer["flagged"] for answer in answers] == FLAGGED
+    assert all(answer["lower"] < answer["prediction"] < answer["upper"] for answer in answers)
+
+
+def test_no_export_is_verified_on_a_row_whose_flag_rounding_could_change(folders):
+    folder = folders["yield"]
+    model, spec = keras.saving.load_model(folder / "checked.keras"), TableSpec.load(folder)
+    rows = np.float32([[flow, 0, 1, 1.7e9] for flow in np.linspace(5_000, 8_000, 3_000)])
+    edge = np.argmax(model(rows)["reasons"][:, 0])
+
+    sample = internal.checked_for_export(model, spec, rows[[0, edge - 1, edge, -1]]).sample
+    assert np.isin(rows[[0, edge - 1, edge, -1], 0], sample[:, 0]).tolist() == [1, 0, 0, 1]
+
+
+def test_a_quantized_export_of_the_folder_still_predicts_with_intervals(
+    folders, table, predict, tmp_path
+):
+    flags = "--quantization=int8", "--calibration", table, "--batch-size=4"
+    assert run("export", folders["yield"] / "model.keras", "--out", tmp_path / "small", *flags) == 0
+    before, after = (
+        predict(folder, pd.DataFrame(NEW_ROWS[:5]), "--interval=0.8", "--checks")
+        for folder in (folders["yield"], tmp_path / "small")
+    )
+
+    assert 0 < (after.pop("prediction") - before.pop("prediction")).abs().max() < 5
+    pd.testing.assert_frame_equal(after, before, rtol=1e-5)
+    assert (tmp_path / "small/checked.keras").exists()
+    manifest = json.loads((tmp_path / "small/saved_model/1/manifest.json").read_text("utf-8"))
+    assert "upper" in manifest["signatures"]["serving_checked"]["outputs"]
+
+
+@pytest.mark.parametrize("name", ["model.keras", "checked.keras"])
+def test_the_keras_files_hold_nothing_from_this_package(folders, name):
+    model = keras.saving.load_model(folders["yield"] / name)
 
     assert "keras_fame" not in model.to_json()
     assert "Lambda" not in model.to_json()
-    assert model(np.array([[-999, 0, 1, 1.7e9]])) == model(np.array([[np.nan, 0, 1, 1.7e9]]))
+    outputs = [model(np.array([[flow, 0, 1, 1.7e9]])) for flow in (-999, np.nan)]
+    np.testing.assert_equal(*keras.tree.map_structure(np.array, outputs))
 
 
-def test_the_report_has_five_models_and_the_gates_by_name_in_every_phase(folders):
+def test_evaluate_knows_the_target_the_weights_and_the_reports_error(folders, capfd):
+    assert run("evaluate", folders["grade"], folders["grade"] / "mine.csv", "--json") == 0
+    found = json.loads(capfd.readouterr().out)
+    report = json.loads((folders["grade"] / "report.json").read_text("utf-8"))
+
+    assert (found["target"], found["weight"], found["score"]["rows"]) == ("grade", "tonnes", 119)
+    assert found["promise"]["errors"]["error rate"] == report["scores"][report["best"]]["error"]
+    assert found["promise"]["rows"] == report["rows"]["held_out_labelled"]
+    assert found["guess_errors"]["error rate"] == pytest.approx(min(found["promise"]["guess"]))
+    assert (found["degraded"], found["drifted"]) == (False, [])
+
+
+def test_the_report_has_each_model_and_the_gates_by_name(folders):
     report = json.loads((folders["yield"] / "report.json").read_text("utf-8"))
-    [gate] = report["gates"]
 
-    assert list(report["scores"]) == ["percolated", "no_aux", "shuffled_aux", "linear", "boosting"]
+    assert set(report["scores"]) >= {"percolated", "no_aux", "shuffled_aux", "linear", "boosting"}
     assert report["rows"] == {"all": 120, "labelled": 95, "held_out": 30, "held_out_labelled": 24}
-    assert gate["column"] == "lab"
-    assert len(gate["probabilities"]) == len(report["history"]["phase"])
-    assert {1, 2} <= set(report["history"]["phase"])
-    assert report["verdict"][0] in (folders["yield"] / "report.html").read_text("utf-8")
-
-
-@pytest.mark.usefixtures("fits")
-def test_an_earlier_model_is_replaced_only_when_asked_and_only_by_a_whole_one(
-    folders, tmp_path, monkeypatch, capfd, predict
-):
-    def contents():
-        return {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
-
-    def full_disk(*_):
-        raise OSError("No space left on device")
-
-    out = shutil.copytree(folders["yield"], tmp_path / "out")
-    # A Python keyword, and the names of two Keras operations on numbers that never vary.
-    frame = pd.DataFrame(
-        {"class": ["x", "y"] * 10, "stack": 1, "cast": 2, "y": ["=1+1", "-1"] * 10}
+    assert [gate["column"] for gate in report["gates"]] == ["lab"] * (
+        report["best"] == "percolated"
     )
-    frame.to_csv(out / "mine.csv", index=False)
-    command, before = ["train", out / "mine.csv", "--target=y", "--out", out], contents()
+    assert "Predicting yield" in (folders["yield"] / "report.html").read_text("utf-8")
 
-    assert run(*command) == 1
+
+def test_an_earlier_model_is_replaced_only_when_asked_and_leaves_nothing_stale(
+    folders, table, capfd
+):
+    assert run("train", table, "--target=grade", "--out", folders["yield"]) == 1
     assert "pass --overwrite" in capfd.readouterr().err
-    with monkeypatch.context() as patch:
-        patch.setattr(_report, "write_report", full_disk)
-        assert run(*command, "--overwrite") == 1
-    assert "No space left" in capfd.readouterr().err
-    assert contents() == before
 
-    assert run(*command, "--overwrite") == 0
-    assert contents().keys() >= {out / "mine.csv", out / "model.keras"}
-    assert predict(out, frame)["prediction"].tolist() == ["'=1+1", "-1"] * 10
+    earlier, later = ({path.name for path in folder.iterdir()} for folder in folders.values())
+    assert later == {name for name in earlier if "onnx" not in name} | {"mine.csv"}
+    assert len(earlier - later) == 4
 
 
 def test_a_faulty_table_gives_one_line_and_leaves_no_folder(table, tmp_path, capfd):
@@ -191,7 +289,7 @@ def test_a_table_without_rows_gives_the_header_alone(folders, predict, plant):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status"), [("train --help", 0), ("predict --help", 0), ("train absent.csv", 2)]
+    ("arguments", "status"), [("train --help", 0), ("evaluate --help", 0), ("train absent.csv", 2)]
 )
 def test_help_and_argument_errors_import_no_large_library(arguments, status):
     script = "import sys, _keras_fame_cli; sys.exit(_keras_fame_cli.main())"

@@ -109,10 +109,11 @@ class Familiarity:
         self._gap_shares = (readings / readings.sum() / _MOSTLY_MISSING).astype("float32")
 
     def __call__(self, filled: Tensor, missing: Tensor, features: Tensor) -> Novelty:
-        offset = ops.abs(ops.multiply(ops.subtract(filled, self._middle), self._inverse_reach))
+        centred = ops.multiply(ops.subtract(filled, self._middle), ops.subtract(1.0, missing))
+        offset = ops.abs(ops.multiply(centred, self._inverse_reach))
         emptiness = ops.matmul(missing, self._gap_shares[:, None])
         gap = ops.minimum(ops.maximum(emptiness, self._least_gap), self._most_gap)
-        by_column = ops.where(ops.greater(missing, 0.5), gap, offset)
+        by_column = ops.maximum(offset, ops.multiply(gap, missing))
         whiten = keras.layers.Dense(len(self._bias), kernel_initializer="zeros", name="whitening")
         whitened = whiten(features)
         whiten.set_weights([self._kernel, self._bias])

@@ -74,9 +74,15 @@ class Intervals:
         level = layer(signs.joined())
         layer.set_weights([self._slopes, self._bias])
         scale = ops.exp(ops.minimum(ops.maximum(level, self._range[0]), self._range[1]))
-        extra = ops.multiply(at_risk, _NORMAL_BOUND)
-        below, above = (ops.add(ops.multiply(scale, side), extra) for side in self._sides)
-        return ops.subtract(signs.prediction, below), ops.add(signs.prediction, above)
+        terms = ops.concatenate([signs.prediction, scale, at_risk], axis=1)
+
+        def bound(sign: int, side: np.ndarray) -> Tensor:
+            """`prediction ± (side * scale + 1.645 * at_risk)`, as one operator of an export."""
+            eye = np.eye(len(side))
+            kernel = np.r_[eye, sign * side * eye, sign * _NORMAL_BOUND * eye]
+            return ops.matmul(terms, kernel.astype("float32"))
+
+        return bound(-1, self._sides[0]), bound(1, self._sides[1])
 
 
 def _slopes(x: np.ndarray, sizes: np.ndarray, trust: float) -> np.ndarray:

@@ -15,6 +15,9 @@ from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.rows import Rows
 from keras_fame_runtime.internal import Calibration, Column
 
+NOVELTY = "novelty"
+"""The checked model's layer whose values become `reasons`: a flag from 1 upwards."""
+
 _EFFECT_ROWS, _EFFECT_VALUES = 200, 5_000_000
 _NEW_COMBINATION_RISK, _MOST_RISK, _MOST_NOVELTY = 0.2, 3.0, 4.0
 
@@ -56,8 +59,9 @@ def serve(
     model = keras.Model(inputs, outputs[task.output_name], name="table_model")
 
     by_column, of_row = familiarity(filled, missing, features)
-    novelty = ops.concatenate([by_column, of_row], axis=1)
-    outputs["reasons"] = reasons = ops.cast(ops.greater(novelty, 1.0), "float32")
+    novelty = keras.layers.Concatenate(name=NOVELTY)([by_column, of_row])
+    # LiteRT runs arithmetic in one fast stretch, which a comparison or a choice would break.
+    outputs["reasons"] = reasons = ops.floor(ops.minimum(novelty, 1.0))
     outputs["unfamiliar"] = ops.max(reasons, axis=1, keepdims=True)
     calibration = None
     if task.has_intervals:

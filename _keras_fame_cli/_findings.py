@@ -1,0 +1,112 @@
+"""An evaluation in sentences and small tables, for a terminal or a log."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from keras_fame_runtime.internal import ERROR_RATE, Evaluation, Score, quoted
+
+_DRIFTS_SHOWN = 10
+
+
+def findings(found: Evaluation) -> str:
+    sections = (_verdict, _errors, _trust, _periods, _drift)
+    return "\n\n".join(filter(None, ("\n".join(section(found)) for section in sections)))
+
+
+def _verdict(found: Evaluation) -> Iterator[str]:
+    weighted = f", weighted by {quoted(found.weight)}" if found.weight else ""
+    yield f"Scored {found.score.rows:,} of {found.rows:,} rows on {quoted(found.target)}{weighted}."
+    if found.promise is None or found.limit is None:
+        yield "The folder has no record of the error in training. Train again to compare with it."
+        return
+    metric = found.promise.metric
+    now, then = (_figure(errors, metric) for errors in (found.score.errors, found.promise.errors))
+    verdict = "The model has degraded" if found.degraded else "The model has not clearly degraded"
+    yield f"{verdict}: its {metric} is {now}, and training promised {then}."
+    limit = _figure({metric: found.limit}, metric)
+    yield f"Noise and a tolerance of {found.tolerance:.0%} allow up to {limit}."
+    if found.guess_errors and found.score.errors[metric] > found.guess_errors[metric]:
+        yield "A constant guess does better on these rows."
+
+
+def _errors(found: Evaluation) -> Iterator[str]:
+    promised = found.promise.errors if found.promise else {}
+    guessed = found.promise.guess_errors if found.promise else {}
+    rows = [["", "These rows", "In training"]]
+    for metric in found.score.errors:
+        rows.append([_title(metric), *(_figure(e, metric) for e in (found.score.errors, promised))])
+        if found.familiar and found.familiar.rows < found.score.rows:
+            rows.append(["  on familiar rows", _figure(found.familiar.errors, metric), ""])
+        if found.guess_errors:
+            figures = (_figure(errors, metric) for errors in (found.guess_errors, guessed))
+            rows.append(["  of a constant guess", *figures])
+    if found.score.bias is not None:
+        rows.append(["Prediction less target", f"{found.score.bias:+.3g}", ""])
+    return _aligned(rows)
+
+
+def _trust(found: Evaluation) -> Iterator[str]:
+    if found.unseen_labels:
+        count = sum(found.unseen_labels.values())
+        yield (
+            f"Rows with a label that training never saw count as errors: {count:,}, with "
+            f"{quoted(*found.unseen_labels)}."
+        )
+    if found.unfamiliar_rows is None:
+        yield "An earlier release trained this folder. Train again for intervals, checks and drift."
+        return
+    if found.interval and found.score.coverage is not None:
+        share = f"{found.score.coverage:.1%}"
+        yield f"The {100 * found.interval:g}% intervals hold {share} of the targets."
+    elif found.score.bias is not None:
+        yield "Training had too few labels for 90% intervals. Pass a lower --interval."
+    share = (
+        f"{found.unfamiliar_rows:,} of {found.rows:,} ({found.unfamiliar_rows / found.rows:.1%})"
+    )
+    yield f"Unfamiliar rows: {share}{f'; {found.reasons}' if found.reasons else ''}."
+
+
+def _periods(found: Evaluation) -> Iterator[str]:
+    if not found.periods:
+        return iter(())
+    order = f"By {quoted(found.time)}" if found.time else "By row"
+    rows = [
+        [f"{each.first} to {each.last}", *_cells(each.score).values()] for each in found.periods
+    ]
+    return _aligned([[order, *_cells(found.score)], *rows])
+
+
+def _cells(score: Score) -> dict[str, str]:
+    errors = {_title(metric): _figure(score.errors, metric) for metric in score.errors}
+    shares = {"In interval": score.coverage, "Unfamiliar": score.unfamiliar}
+    known = {title: f"{share:.0%}" for title, share in shares.items() if share is not None}
+    return {"Scored": f"{score.rows:,}", **errors, **known}
+
+
+def _drift(found: Evaluation) -> Iterator[str]:
+    if found.drifted is None:
+        return
+    yield "Columns that have drifted:" if found.drifted else "No column has clearly drifted."
+    for drift in found.drifted[:_DRIFTS_SHOWN]:
+        now, then = (f"{abs(share):.0%}" for share in (drift.now, drift.then))
+        yield f"  {quoted(drift.column)}: {now} of values are {drift.what}; in training {then}"
+    if len(found.drifted) > _DRIFTS_SHOWN:
+        yield f"  and {len(found.drifted) - _DRIFTS_SHOWN} more, which --json lists"
+
+
+def _figure(errors: Mapping[str, float], metric: str) -> str:
+    if metric not in errors:
+        return "unknown"
+    value = errors[metric]
+    if metric == ERROR_RATE:
+        return f"{min(value, 1):.1%}"
+    return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:#.3g}"
+
+
+def _title(metric: str) -> str:
+    return metric[0].upper() + metric[1:]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        yield "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()

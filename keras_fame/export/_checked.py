@@ -1,0 +1,40 @@
+"""A table's second model, which gives bounds and flags with each prediction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_fame._types import Tensor
+
+CHECKED_SIGNATURE = "serving_checked"
+
+_SEPARATOR = "; "
+
+
+@dataclass(frozen=True)
+class Checked:
+    """That model, and rows to verify it on.
+
+    Attributes:
+        model: It has the plain model's input and output, and further outputs by name.
+        columns: The names of the columns that its output `reasons` flags. One more flag follows.
+        sample: Its inputs. None may lie so near a threshold that rounding decides its flag.
+        raw_sample: The same rows as a SavedModel's preprocessing takes them.
+    """
+
+    model: keras.Model
+    columns: Sequence[str]
+    sample: np.ndarray
+    raw_sample: Mapping[str, np.ndarray]
+
+
+def flagged_names(reasons: Tensor, columns: Sequence[str]) -> Tensor:
+    """Each row's flagged columns as one text, so that a server's client needs no manifest."""
+    flags = reasons > 0.5
+    parts = tf.where(flags[:, :-1], [_SEPARATOR + name for name in columns], "")
+    joined = tf.strings.reduce_join(parts, axis=1)
+    names = tf.strings.regex_replace(joined, f"^{_SEPARATOR}", "", replace_global=False)
+    return tf.where(flags[:, -1] & tf.equal(names, ""), "(combination)", names)

@@ -1,0 +1,56 @@
+"""Rows on which every output of a checked model's export is put to the test."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_fame.export.internal import Checked
+from keras_fame.tabular._encoder import predict_matrix
+from keras_fame.tabular._named_inputs import as_named_columns
+from keras_fame.tabular._training.served import NOVELTY
+from keras_fame_runtime.internal import TableSpec, numeric_codes
+
+_ROWS = 128
+_FAULTY_SHARE = 0.3
+_MARGIN = 0.005
+"""Far more than rounding moves a novelty, and less than a flagged gap exceeds the threshold."""
+
+
+def checked_for_export(model: keras.Model, spec: TableSpec, typical: Any = None) -> Checked:
+    """Typical rows, from this matrix or else made up, and copies with gaps and far values."""
+    random = np.random.default_rng(0)
+    is_given = np.ndim(typical) == 2 and len(typical) and typical.shape[1] == len(spec.columns)
+    rows = np.array(typical, "float32") if is_given else _made_up(spec, random)
+    rows = rows[:: 1 + len(rows) // _ROWS]
+    is_number = np.array([column.kind == "number" for column in spec.columns])
+    highest = np.fmax.reduce(rows)
+    beyond = highest + 2 * (highest - np.fmin.reduce(rows))
+    codes = numeric_codes(spec.notation.missing)
+
+    def faulty(values: Any, columns: Any = True) -> np.ndarray:
+        return np.where((random.random(rows.shape) < _FAULTY_SHARE) & columns, values, rows)
+
+    gaps, empty = faulty(np.nan), np.full_like(rows[:1], np.nan)
+    coded = [faulty(code, is_number)[:8] for code in codes]
+    rows = np.concatenate([rows, gaps, faulty(beyond, is_number), empty, *coded], dtype="float32")
+    read = np.where(np.isin(rows, np.array(codes, "float32")) & is_number, np.nan, rows)
+    rows = rows[(np.abs(_novelty(model, read, spec) - 1) > _MARGIN).all(axis=1)]
+    names = [column.name for column in spec.columns]
+    return Checked(model, names, rows, as_named_columns(rows, spec.columns, spec.inputs))
+
+
+def _made_up(spec: TableSpec, random: np.random.Generator) -> np.ndarray:
+    profiles = spec.reference.profiles if spec.reference else [None] * len(spec.columns)
+    choices = (
+        range(len(column.categories)) or (profile and profile.cuts) or [np.nan]
+        for column, profile in zip(spec.columns, profiles, strict=True)
+    )
+    return np.column_stack([random.choice(each, _ROWS) for each in choices]).astype("float32")
+
+
+def _novelty(model: keras.Model, matrix: np.ndarray, spec: TableSpec) -> np.ndarray:
+    """With codes for a missing value, the model that has the layer is inside another."""
+    models = [each for each in (model, *model.layers) if isinstance(each, keras.Model)]
+    [(inner, layer)] = ((m, x) for m in models for x in m.layers if x.name == NOVELTY)
+    return predict_matrix(keras.Model(inner.input, layer.output), matrix, spec.columns)
