@@ -82,7 +82,9 @@ def run(args: argparse.Namespace) -> None:
     from keras_fame.export.internal import write_formats, write_keras_files
 
     with output_folder(args.out, args.overwrite) as folder:
-        model, checked = _load(args.model), table and _checked(table.parent, data)
+        model = _load(args.model)
+        has_checks = table and (labels["metadata"] or {}).get("fingerprint")
+        checked = _checked(args.model.parent, data) if has_checks else None
         try:
             with warnings.catch_warnings(record=True) as caught:
                 results = write_formats(model, folder, options, checked, sample=data, **labels)
@@ -117,14 +119,12 @@ def _load(path: Path) -> "keras.Model":
         ) from error
 
 
-def _checked(folder: Path, data: Any) -> "Checked | None":
-    """Return the model with bounds and flags that `train` wrote into a folder, if it wrote one."""
+def _checked(folder: Path, data: Any) -> "Checked":
+    """Return the model with bounds and flags that `train` wrote into a folder."""
     from keras_fame.tabular.internal import checked_for_export
     from keras_fame_runtime.internal import TableSpec
 
     spec, path = TableSpec.load(folder), folder / "checked.keras"
-    if spec.fingerprint is None:
-        return None
     if not path.exists():
         raise ValueError(f"{path} is missing. Restore the folder, or train again.")
     return checked_for_export(_load(path), spec, data)

@@ -41,8 +41,15 @@ def _train(args: argparse.Namespace, table: "TrainingTable") -> None:
         estimator = (FaMeClassifier if table.classify else FaMeRegressor)(
             steps=args.steps, tune=args.tune, random_state=args.seed, verbose=1
         )
-        by_row = {"groups": table.groups, "time": table.time, "sample_weight": table.weights}
-        comparison = compare(estimator, table.main, table.target, table.aux, **by_row)
+        comparison = compare(
+            estimator,
+            table.main,
+            table.target,
+            table.aux,
+            groups=table.groups,
+            time=table.time,
+            sample_weight=table.weights,
+        )
         print("Exporting and verifying the model", file=sys.stderr)
         publish(comparison, table, folder, estimator.get_params(), onnx=args.onnx)
         comparison.write_report(folder, f"Predicting {table.target.name} from {args.table.name}")

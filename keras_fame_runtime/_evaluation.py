@@ -124,6 +124,8 @@ def evaluate(
         guesses = np.broadcast_to(promise.guess, answers.output.shape)
         guess_errors = _errors(_losses(guesses, truth, spec.classes), weights, scored)
     unseen = rows.target[truth < 0].value_counts().to_dict() if spec.classes else {}
+    reference = spec.reference
+    drifted = reference.drifts(rows.main, spec.columns, rows.groups) if reference else None
     return Evaluation(
         target=str(rows.target.name),
         weight=None if rows.weights is None else str(rows.weights.name),
@@ -141,7 +143,7 @@ def evaluate(
         reasons=answers.doubts.summary(),
         unseen_labels=unseen,
         periods=[Period(*_ends(rows, part), score(part)) for part in _periods(rows, scored)],
-        drifted=spec.reference and spec.reference.drifts(rows.main, spec.columns, rows.groups),
+        drifted=drifted,
     )
 
 

@@ -53,6 +53,8 @@ def write_formats(
     Returns:
         The results by the name of their file or folder.
     """
+    if checked:
+        checked.require_twin(model)
     results = {}
     for key, own in options.items():
         form, arguments = FORMATS[key], {**shared, **own}

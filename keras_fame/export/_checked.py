@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_fame._graph import compare
 from keras_fame._types import Tensor
 
 CHECKED_SIGNATURE = "serving_checked"
@@ -29,6 +30,16 @@ class Checked:
     columns: Sequence[str]
     sample: np.ndarray
     raw_sample: Mapping[str, np.ndarray]
+
+    def require_twin(self, plain: keras.Model) -> None:
+        """Refuse to ship bounds and flags beside the predictions of another model."""
+        outputs = compare.predict(self.model, self.sample)
+        expected = outputs.get("prediction", outputs.get("probabilities"))
+        if not compare.agree(compare.attempt(plain, self.sample), [expected], plain):
+            raise ValueError(
+                "model.keras predicts something else than checked.keras, whose bounds and flags "
+                "would not fit it. Train again, or give a model that you changed another name."
+            )
 
 
 def flagged_names(reasons: Tensor, columns: Sequence[str]) -> Tensor:

@@ -197,6 +197,17 @@ def test_a_quantized_export_of_the_folder_still_predicts_with_intervals(
     assert "upper" in manifest["signatures"]["serving_checked"]["outputs"]
 
 
+def test_export_needs_no_rows_but_refuses_a_model_that_its_checks_do_not_fit(tmp_path, capfd):
+    folder = shutil.copytree(ROOT / "tests/fixtures/train_v2/classification", tmp_path / "model")
+    command = "export", folder / "model.keras", "--only=tflite", "--out"
+    assert run(*command, tmp_path / "first") == 0
+    assert tflite(tmp_path / "first/checked.tflite")["flagged"].tolist() == FLAGGED
+
+    shutil.copy(ROOT / "tests/fixtures/train_v1/classification/model.keras", folder)
+    assert run(*command, tmp_path / "second") == 1
+    assert "bounds and flags would not fit it" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["model.keras", "checked.keras"])
 def test_the_keras_files_hold_nothing_from_this_package(folders, name):
     model = keras.saving.load_model(folders["yield"] / name)
