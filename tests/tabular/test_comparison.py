@@ -1,91 +1,207 @@
+import html
 import json
-import re
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import Ridge
+from sklearn.metrics import (
+    accuracy_score,
+    confusion_matrix,
+    log_loss,
+    roc_auc_score,
+    root_mean_squared_error,
+)
 
-from keras_fame.tabular import FaMeClassifier, FaMeRegressor, _comparison, compare
+from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
 
-pytestmark = pytest.mark.usefixtures("fits")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(run_functions_eagerly|unlike the training rows)")
 
-ROW = np.arange(80)
-X = np.random.default_rng(0).normal(size=(80, 2))
-Y = np.where(ROW % 4, X @ [3, -2] + np.sin(ROW), np.nan)
+ROW = np.arange(100)
+RANDOM = np.random.default_rng(0)
+X = pd.DataFrame(RANDOM.normal(size=(100, 2)), columns=["idle", "driver"]).assign(clock=ROW / 7)
+SIGNAL = 3 * X["driver"].to_numpy() + RANDOM.normal(0, 1, 100)
+Y = pd.Series(np.where((ROW % 5 < 4) & (ROW < 80), SIGNAL, np.nan), name="yield")
+DAYS = pd.Series(pd.date_range("2024-01-01", periods=100).strftime("%d.%m.%Y"), index=ROW[::-1])
+WEIGHTS = RANDOM.uniform(0.2, 3, 100)
+LABELS = np.where(ROW == 4, "once", np.where(SIGNAL > 2, "high", "low"))
+CLASS_WEIGHT = {"high": 3, "low": 1, "once": 1}
 
 
-def test_no_model_sees_a_held_out_row_until_the_winner_is_trained_again(fits, monkeypatch):
-    seen, baselines = [], _comparison.baseline_predictions
-    monkeypatch.setattr(
-        _comparison, "baseline_predictions", lambda *a: seen.append(a[0].main) or baselines(*a)
-    )
-    estimator = FaMeRegressor(tune=3, random_state=0)
-    comparison = compare(estimator, X, Y, aux=ROW)
-    (percolated, _), (no_aux, _), (shuffled, _), (refit, _) = fits
+class Spy(Ridge):
+    """A teacher that notes which rows each training has. It is first asked about all of them."""
 
-    training = sorted(set(ROW) - set(comparison.held_out))
-    assert (len(training), np.isnan(Y[comparison.held_out]).sum()) == (60, 5)
-    assert percolated.aux[:, 0].tolist() == seen[0].index.tolist() == training
-    assert sorted(shuffled.aux[:, 0]) == training != shuffled.aux[:, 0].tolist()
-    assert no_aux.aux is None
-    for rows in (percolated, no_aux, shuffled):
-        x = X[training]
-        np.testing.assert_allclose(rows.features, (x - x.mean(0)) / x.std(0), atol=1e-5)
-    assert len(refit.features) == 80
-    assert [settings["tune"] for _, settings in fits] == [3, 3, 3, 0]
+    tables: ClassVar[list[list[int]]] = []
+
+    def fit(self, x, y, sample_weight=None):
+        self.is_asked_ = False
+        return super().fit(x, y, sample_weight)
+
+    def predict(self, x):
+        if not self.is_asked_ and (rows := _numbers(x)) not in self.tables:
+            self.tables.append(rows)
+        self.is_asked_ = True
+        return super().predict(x)
+
+
+def _numbers(features):
+    """Each row's number, from the standardized clock, whose first two rows always train."""
+    clock = features[:, 2]
+    return np.round((clock - clock[0]) / (clock[1] - clock[0])).astype(int).tolist()
+
+
+def compared(estimator, *arguments, **keywords):
+    tf.config.run_functions_eagerly(True)
+    try:
+        return compare(estimator.set_params(steps=4, random_state=0), *arguments, **keywords)
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+def written(comparison, folder):
+    comparison.write_report(folder)
+    page = html.unescape((folder / "report.html").read_text("utf-8"))
+    return json.loads((folder / "report.json").read_text("utf-8")), page
+
+
+@pytest.fixture(scope="module")
+def timed():
+    """Labels stop after 80 days, and the auxiliary column goes on."""
+    Spy.tables.clear()
+    estimator, aux = FaMeRegressor(teachers=[Spy()]), pd.DataFrame({"lab": SIGNAL + np.sin(ROW)})
+    return compared(estimator, X, Y, aux, time=DAYS, sample_weight=WEIGHTS, refit=False)
+
+
+def by_group(labels):
+    estimator = FaMeClassifier(class_weight=CLASS_WEIGHT)
+    return compared(estimator, X, labels, groups=ROW // 5, sample_weight=WEIGHTS, refit=False)
+
+
+@pytest.fixture(scope="module")
+def grouped():
+    return by_group(LABELS)
+
+
+def test_the_scored_stretch_is_in_no_training_and_later_rows_without_labels_are(timed):
+    with_aux, without = Spy.tables
+
+    assert timed.held_out.tolist() == list(range(60, 79))
+    assert with_aux == [*range(60), *range(79, 100)]
+    assert without == np.flatnonzero(Y[:60].notna()).tolist()
+
+
+def test_held_out_labels_move_nothing_but_the_scores(grouped, tmp_path):
+    is_held_out = np.isin(ROW, grouped.held_out)
+    # Each group keeps its last label, by which the split places it.
+    swapped = np.where(LABELS == "low", "high", "low")
+    labels = np.where(is_held_out & (ROW % 5 < 4), swapped, LABELS)
+    poisoned = by_group(labels)
+
+    np.testing.assert_array_equal(poisoned.held_out, grouped.held_out)
+    np.testing.assert_array_equal(*(c.estimator.predict_proba(X) for c in (poisoned, grouped)))
+    assert (poisoned.scores["error"].drop("guess") > 0.5).all()
+    assert "worse than guessing" in written(poisoned, tmp_path)[0]["summary"]["quality"]
+
+
+def test_the_winner_is_trained_again_on_all_rows_even_with_three_held_out(tmp_path):
+    estimator = FaMeRegressor()
+    comparison = compared(estimator, X[:12].to_numpy(), SIGNAL[:12])
+    report, page = written(comparison, tmp_path)
+
+    assert len(comparison.held_out) == 3
+    assert comparison.estimator.committee_["scored_rows"].max() == 12
+    assert report["committee"] == comparison.estimator.committee_.reset_index().to_dict("records")
+    assert "So few rows give only a rough idea" in page
+    assert "before it was trained again on all rows" in page
     assert not hasattr(estimator, "model_")
 
 
-def test_the_score_is_the_error_on_the_labelled_held_out_rows():
-    comparison = compare(FaMeRegressor(random_state=0), X, Y, refit=False)
-    residuals = (Y - comparison.estimator.predict(X))[comparison.held_out]
-
-    assert comparison.scores.index.tolist() == ["no_aux", "linear", "boosting"]
-    assert comparison.scores["error"]["no_aux"] == pytest.approx(np.nanmean(residuals**2) ** 0.5)
-    assert comparison.scores["error"]["linear"] < comparison.scores["error"]["boosting"]
-    assert (comparison.aux_effect, comparison.best) == (None, "no_aux")
+def test_whole_groups_are_held_out(grouped):
+    assert np.unique(grouped.held_out // 5, return_counts=True)[1].tolist() == [5] * 5
 
 
-@pytest.mark.parametrize(
-    ("spoiled", "effect", "best"),
-    [([0], "hurt", "no_aux"), ([1, 2], "helped", "percolated"), ([1], "unclear", "percolated")],
-)
-def test_the_better_network_is_the_one_returned(fits, monkeypatch, spoiled, effect, best):
-    predict = _comparison._predict
-    monkeypatch.setattr(
-        _comparison, "_predict", lambda *a: predict(*a) + 9 * (len(fits) - 1 in spoiled)
-    )
-    comparison = compare(FaMeRegressor(random_state=0), X, Y, aux=ROW)
+def test_the_rmse_and_the_guess_agree_with_scikit_learn(timed):
+    scored = np.isin(ROW, timed.held_out) & Y.notna()
+    known = ~scored & Y.notna()
+    guess = DummyRegressor().fit(X[known], Y[known], WEIGHTS[known])
 
-    assert (comparison.aux_effect, comparison.best) == (effect, best)
-    assert len(comparison.estimator.aux_names_) == (best == "percolated")
-
-
-def test_whole_groups_or_the_latest_rows_are_held_out():
-    grouped = compare(FaMeRegressor(), X, Y, groups=ROW // 10, refit=False)
-    timed = compare(FaMeRegressor(), X, Y, time=-ROW, refit=False)
-
-    assert np.unique(grouped.held_out // 10, return_counts=True)[1].tolist() == [10, 10]
-    assert timed.held_out.tolist() == list(range(20))
+    assert list(timed.scores) == ["error", "difference", "low", "high"]
+    assert " ".join(timed.scores.index) == "percolated no_aux shuffled_aux linear boosting guess"
+    for name, model in {timed.best: timed.estimator, "guess": guess}.items():
+        predicted = model.predict(X[scored])
+        error = root_mean_squared_error(Y[scored], predicted, sample_weight=WEIGHTS[scored])
+        assert timed.scores["error"][name] == pytest.approx(error, rel=1e-4)
+    assert len(timed.estimator.aux_names_) == (timed.best == "percolated")
 
 
-def test_a_class_with_one_row_does_not_stop_the_comparison():
-    labels = np.where(ROW == 0, "rare", np.where(X[:, 0] > 0, "high", "low"))
-    comparison = compare(FaMeClassifier(random_state=0), X, labels)
+def test_the_scores_of_classes_agree_with_scikit_learn_under_both_weights(grouped):
+    scored, weights = np.isin(ROW, grouped.held_out), WEIGHTS * pd.Series(LABELS).map(CLASS_WEIGHT)
+    guess = DummyClassifier().fit(X[~scored], LABELS[~scored], weights[~scored])
+    x, y, weighted = X[scored], LABELS[scored], {"sample_weight": weights[scored]}
 
-    assert comparison.metric == "error rate"
-    assert comparison.scores["error"].max() <= 0.2
-    assert comparison.estimator.classes_.tolist() == ["high", "low", "rare"]
+    assert (grouped.metric, grouped.aux_effect, grouped.best) == ("error rate", None, "no_aux")
+    for name, model in {"no_aux": grouped.estimator, "guess": guess}.items():
+        p = model.predict_proba(x)
+        areas = [roc_auc_score(y == model.classes_[i], p[:, i], **weighted) for i in (0, 1)]
+        expected = {
+            "error": 1 - accuracy_score(y, model.predict(x), **weighted),
+            "log_loss": log_loss(y, p, labels=model.classes_, **weighted),
+            "auc": np.mean(areas),
+        }
+        assert dict(grouped.scores.loc[name, list(expected)]) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("case", ["timed", "grouped"])
+def test_importance_finds_the_column_that_matters(case, request):
+    importance = request.getfixturevalue(case).importance
+
+    assert importance.index[0] == "driver"
+    assert importance["low"]["driver"] > 0
+    assert importance["low"]["idle"] < 0 < importance["high"]["idle"]
+
+
+def test_the_report_on_numbers_describes_the_returned_model(timed, tmp_path):
+    report, page = written(timed, tmp_path)
+    scored = np.isin(ROW, timed.held_out) & Y.notna()
+    lower, upper = timed.estimator.predict_interval(X[scored])
+    stretches = report["over_time"]
+
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["report.html", "report.json"]
+    assert " ".join(report["verdict"]) == timed.verdict
+    pd.testing.assert_frame_equal(pd.DataFrame(report["scores"], dtype=float).T, timed.scores)
+    assert report["rows"] == {"all": 100, "labelled": 64, "held_out": 19, "held_out_labelled": 16}
+    assert report["residuals"]["predicted"] == pytest.approx(timed.estimator.predict(X[scored]))
+    assert report["intervals"]["coverage"] == Y[scored].between(lower, upper).mean()
+    assert report["unfamiliar"] == timed.estimator.unfamiliar(X[scored]).mean()
+    assert [gate["column"] for gate in report["gates"]] == timed.estimator.aux_names_.tolist()
+    assert (stretches[0]["start"][:10], stretches[-1]["end"][:10]) == ("2024-03-01", "2024-03-19")
+    assert "Clearly better than guessing. Its predictions of yield were typically off by" in page
+    assert "later data may do worse" not in page
+    assert "trained again" not in page
+
+
+def test_the_report_on_classes_counts_what_the_returned_model_finds(grouped, tmp_path):
+    report, page = written(grouped, tmp_path)
+    rows, classes = grouped.held_out, grouped.estimator.classes_
+    counts = confusion_matrix(LABELS[rows], grouped.estimator.predict(X.iloc[rows]), labels=classes)
+
+    assert report["confusion"] == {"labels": classes.tolist(), "counts": counts.tolist()}
+    assert f">{counts[0, 0]} of {counts[0].sum()}<" in page
+    assert "untested on “once”" in page
+    assert "Class weights were set" in page
+    assert "later data may do worse" in page
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"X": X[:8], "y": Y[:8]}, "needs 10 rows with a target, not 6"),
-        ({"groups": np.zeros(80)}, "share one group or one time"),
-        ({"y": np.ones(80)}, "single value"),
-        ({"y": X}, "one target column"),
+        ({"X": X[:8], "y": Y[:8]}, "needs 10 rows with a target, not 7"),
+        ({"groups": np.zeros(100)}, "share one group or one time"),
+        ({"y": np.ones(100)}, "single value"),
+        ({"y": X[["driver", "idle"]] ** 2}, "one target column"),
     ],
 )
 def test_rows_that_allow_no_comparison_are_refused(arguments, message):
@@ -93,32 +209,12 @@ def test_rows_that_allow_no_comparison_are_refused(arguments, message):
         compare(FaMeRegressor(), **{"X": X, "y": Y, **arguments})
 
 
+def test_held_out_rows_without_any_weight_are_refused():
+    labels = np.where(ROW < 70, np.where(SIGNAL > 0, "a", "b"), "c")
+    with pytest.raises(ValueError, match="class_weight is 0 for every held-out row"):
+        compare(FaMeClassifier(class_weight={"c": 0}), X, labels, time=ROW)
+
+
 def test_another_kind_of_estimator_is_refused():
     with pytest.raises(TypeError, match="Expected a FaMeClassifier or FaMeRegressor"):
         compare(Ridge(), X, Y)
-
-
-def test_the_report_needs_no_other_file_and_keeps_names_as_text(tmp_path):
-    name = "<b>$\\x$ & 温度</b>"
-    labels = np.where(X[:, 0] > 0, name, "$title")
-    comparison = compare(FaMeClassifier(), X, labels, aux=pd.DataFrame({name: X[:, 1]}))
-    comparison.write_report(tmp_path, title=name)
-    page = (tmp_path / "report.html").read_text("utf-8")
-    report = json.loads((tmp_path / "report.json").read_text("utf-8"))
-
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["report.html", "report.json"]
-    assert "<b>" not in page
-    assert page.count("&lt;b&gt;$\\x$ &amp; 温度") == 5  # Title, heading, gate and both axes.
-    assert all(link.startswith(("#", "data:")) for link in re.findall('(?:href|src)="(.*?)"', page))
-    assert page.count("<svg") == 3
-    assert page.count(">percolation<") == 2
-    assert " ".join(report["verdict"]) == comparison.verdict
-    pd.testing.assert_frame_equal(pd.DataFrame(report["scores"], dtype=float).T, comparison.scores)
-    assert np.sum(report["confusion"]["counts"]) == len(comparison.held_out)
-
-
-def test_boosting_on_many_rows_learns_an_interaction_that_the_linear_model_cannot():
-    x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
-    errors = compare(FaMeRegressor(random_state=0), x, x.prod(axis=1), refit=False).scores["error"]
-
-    assert errors["boosting"] < 0.1 * errors["linear"]

@@ -4,20 +4,22 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from keras_fame.tabular._verdict import (
+from keras_fame.tabular._comparison.verdict import (
     Difference,
     Losses,
     aux_effect,
     aux_sentence,
-    figure,
+    best_network,
+    guess_sentence,
     simpler_sentence,
 )
+from keras_fame.tabular._comparison.wording import amount, figure, percent
 
 
 def errors(**wrong):
     """Losses of models that each get this many of the same 100 rows wrong."""
     by_model = {name: (np.arange(100) < count).astype(float) for name, count in wrong.items()}
-    return Losses(by_model, np.arange(100), squared=False)
+    return Losses("error rate", by_model, np.arange(100))
 
 
 def test_independent_rows_get_the_paired_t_interval():
@@ -33,7 +35,7 @@ def test_rows_that_err_together_still_get_an_interval_that_covers_the_truth():
     covered = []
     for _ in range(400):
         a, b = random.normal(0, [[1.0], [1.5]], (2, 40))[:, clusters] ** 2
-        difference = Losses({"a": a, "b": b}, clusters, squared=True).difference("a", "b")
+        difference = Losses("RMSE", {"a": a, "b": b}, clusters).difference("a", "b")
         covered.append(difference.low < 1.0 - 1.5 < difference.high)
 
     assert 0.92 < np.mean(covered) < 0.98
@@ -64,9 +66,38 @@ def test_the_better_simple_model_is_set_against_the_network(linear, opening):
     assert sentence.startswith(f"A simpler model {opening}: the error rate was {linear}.0% for a")
 
 
+@pytest.mark.parametrize(
+    ("percolated", "best"), [(10, "percolated"), (20, "percolated"), (30, "no_aux")]
+)
+def test_the_auxiliary_columns_are_kept_unless_they_did_worse(percolated, best):
+    assert best_network(errors(percolated=percolated, no_aux=20)) == best
+
+
+@pytest.mark.parametrize(
+    ("wrong", "opening"), [(5, "beats"), (19, "does not clearly beat"), (35, "does worse than")]
+)
+def test_the_network_is_set_against_the_guess(wrong, opening):
+    losses = errors(no_aux=wrong, guess=20)
+
+    assert guess_sentence(losses, losses, "no_aux") == (
+        f"The model {opening} a constant guess: error rate {wrong}.0% against 20.0%."
+    )
+
+
+def test_a_weight_counts_as_that_many_copies_of_one_observation():
+    random = np.random.default_rng(0)
+    by_model = {"a": random.exponential(size=30), "b": random.exponential(size=30)}
+    copies = random.integers(1, 5, 30)
+    rows = np.repeat(np.arange(30), copies)
+    weighted = Losses("RMSE", by_model, np.arange(30), copies / copies.mean()).difference("a", "b")
+    repeated = Losses("RMSE", {k: v[rows] for k, v in by_model.items()}, rows).difference("a", "b")
+
+    assert vars(weighted) == pytest.approx(vars(repeated))
+
+
 def test_one_held_out_group_allows_no_claim():
     losses = errors(percolated=0, no_aux=50, shuffled_aux=50)
-    losses = Losses(losses.by_model, np.zeros(100), squared=False)
+    losses = Losses("error rate", losses.by_model, np.zeros(100))
 
     assert aux_effect(losses) == "unclear"
     assert "the held-out rows allow no interval" in aux_sentence(losses)
@@ -81,3 +112,13 @@ def test_models_with_the_same_mistakes_get_no_interval_of_zero_width():
 )
 def test_an_error_is_printed_readably_at_any_scale(value, text):
     assert figure(value, "RMSE") == text
+
+
+def test_rounding_hides_neither_the_few_nor_the_exceptions():
+    assert [percent(share) for share in (0, 0.001, 0.999, 1)] == [
+        "0%",
+        "under 1%",
+        "over 99%",
+        "100%",
+    ]
+    assert amount(99.97) == "100"

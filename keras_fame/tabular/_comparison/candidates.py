@@ -6,20 +6,18 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
+from keras_fame.tabular._comparison.kind import Kind
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._encoder import Encoder, predict_matrix
-from keras_fame.tabular._task import Answer
+from keras_fame.tabular._task import Answer, Task
 from keras_fame.tabular._training.recipe import Recipe
 from keras_fame.tabular._training.rows import FOLDS, at_most
 from keras_fame.tabular._training.splits import assign_folds
 from keras_fame.tabular._training.trainer import Trained, Trainer
-from keras_fame_runtime.internal import describe, to_matrix
+from keras_fame_runtime.internal import Doubts, describe, to_matrix
 
 _PENALTIES = np.logspace(-2, 4, 7)
 # From the most flexible to the least. Few rows try all but the first, and many all but the last.
@@ -51,6 +49,7 @@ class Student:
     recipe: Recipe
     seed: int
     aux: str
+    task: Task = dataclasses.field(init=False)
     trained: Trained = dataclasses.field(init=False)
 
     def given(self, data: Data) -> Data:
@@ -60,11 +59,24 @@ class Student:
         return dataclasses.replace(data, aux=aux)
 
     def fit(self, data: Data) -> None:
+        self.task = data.task
         self.trained = self.trainer.train(self.given(data), self.recipe, self.seed)
 
     def predict(self, data: Data) -> np.ndarray:
-        model, columns = self.trained.served.model, self.trained.columns
-        return data.task.from_output(predict_matrix(model, to_matrix(data.main, columns), columns))
+        return self.answers(self.matrix(data))
+
+    def matrix(self, data: Data) -> np.ndarray:
+        return to_matrix(data.main, self.trained.columns)
+
+    def answers(self, matrix: np.ndarray) -> np.ndarray:
+        output = predict_matrix(self.trained.served.model, matrix, self.trained.columns)
+        return self.task.from_output(output)
+
+    def checked(self, data: Data) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The checked model's outputs, and whether each row is unfamiliar."""
+        model, columns = self.trained.served.checked_model, self.trained.columns
+        outputs = predict_matrix(model, self.matrix(data), columns)
+        return outputs, Doubts.of(data.main, columns, outputs["reasons"]).unfamiliar()
 
 
 class Guess:
@@ -83,6 +95,7 @@ class Peer:
     """A scikit-learn model on the network's features, with settings chosen on inner validation."""
 
     family: str
+    kind: Kind
     seed: int
 
     def fit(self, data: Data) -> None:
@@ -109,26 +122,20 @@ class Peer:
                 total += weights[new] @ task.row_losses(answer(x[new]), truth[new])
             return total
 
-        # Threads cost a small table more than they save, and the weakest penalties may not converge.
+        # Threads cost a small table more than they save, and weak penalties may not converge.
         with threadpool_limits(1 if len(x) < 20_000 else None), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            best = min(self._models(task.estimator_type, len(x), strata), key=loss)
+            best = min(self._models(len(x), strata), key=loss)
             self._answer = fitted(best, slice(None))
 
     def predict(self, data: Data) -> np.ndarray:
         return self._answer(self._encoder.transform(to_matrix(data.main, self._columns)))
 
-    def _models(self, kind: str, rows: int, strata: np.ndarray | None) -> list[Any]:
+    def _models(self, rows: int, strata: np.ndarray | None) -> list[Any]:
         if self.family == "linear":
-            return {
-                "regressor": [Ridge(penalty) for penalty in _PENALTIES],
-                "classifier": [LogisticRegression(C=1 / p, max_iter=300) for p in _PENALTIES],
-            }[kind]
+            return [self.kind.linear(penalty) for penalty in _PENALTIES]
         # Boosting stops early on large tables, and its split for that needs rows of each class.
         is_rare = strata is not None and np.unique(strata, return_counts=True)[1].min() < 20
-        boosting = {
-            "regressor": HistGradientBoostingRegressor,
-            "classifier": HistGradientBoostingClassifier,
-        }[kind](early_stopping=False if is_rare else "auto", random_state=self.seed)
+        common = {"early_stopping": False if is_rare else "auto", "random_state": self.seed}
         settings = _TREES[:-1] if rows >= _MANY_ROWS else _TREES[1:]
-        return [clone(boosting).set_params(**each) for each in settings]
+        return [self.kind.boosting(**common, **each) for each in settings]

@@ -1,118 +1,125 @@
-"""The report's charts, as SVG whose labels stay text."""
+"""The report's charts, as SVG narrow enough for a phone. They hold no text of the user's."""
 
-import contextlib
+import functools
 import io
 import itertools
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+import pandas as pd
 
-MAX_GATES = 60
-MAX_CLASSES = 25
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-_PHASES = ("pre-training", "selection", "percolation", "fine-tuning")
-_BLUE = "#2166ac"
+_Arguments = ParamSpec("_Arguments")
+_BLUE, _RED, _GREY = "#2166ac", "#c2410c", "#6b7480"
+_INCHES = 4.2, 3.5
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "keras-fame",
-    "text.parse_math": False,
-    "font.size": 9,
+    "font.size": 11,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.limits": (-4, 5),
+    "date.converter": "concise",
+    "legend.frameon": False,
+    "legend.columnspacing": 1.0,
+    "legend.handletextpad": 0.4,
+    "legend.handlelength": 1.4,
 }
 
 
-@contextlib.contextmanager
-def style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its own fonts.
-        yield
+def _chart(draw: Callable[Concatenate["Axes", _Arguments], None]) -> Callable[_Arguments, str]:
+    """Turn a function that draws on axes into one that returns SVG."""
+
+    @functools.wraps(draw)
+    def svg(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> str:
+        import matplotlib.style  # Only reports need it, and it is slow to load.
+        from matplotlib.figure import Figure
+
+        with matplotlib.style.context(_STYLE, after_reset=True):
+            figure, buffer = Figure(_INCHES, layout="constrained"), io.StringIO()
+            axes = figure.subplots()
+            axes.locator_params(nbins=5)
+            draw(axes, *args, **kwargs)
+            figure.legend(loc="outside upper center", ncols=2)
+            metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(buffer, format="svg", metadata=metadata)
+        return buffer.getvalue()[buffer.getvalue().index("<svg") :]
+
+    return svg
 
 
-def gate_chart(gates: Sequence[Mapping[str, Any]], phases: Sequence[float]) -> str:
-    gates = sorted(gates, key=lambda gate: not gate["selected"])[:MAX_GATES]
-    probabilities = np.array([gate["probabilities"] for gate in gates])
-    axes = _axes(1.2 + 0.24 * max(len(gates), 3))
-    extent = (0.5, probabilities.shape[1] + 0.5, len(gates) - 0.5, -0.5)
-    image = axes.imshow(
-        probabilities, "RdBu", vmin=0, vmax=1, aspect="auto", interpolation="none", extent=extent
-    )
-    axes.figure.colorbar(image, label="probability", ticks=[0, 0.5, 1], aspect=10 + len(gates))
-    labels = [f"{_short(g['column'])} ({'kept' if g['selected'] else 'dropped'})" for g in gates]
-    axes.set_yticks(range(len(gates)), labels)
-    axes.hlines(np.arange(1, len(gates)) - 0.5, *extent[:2], color="white")
-    _mark_phases(axes, phases)
-    return _svg(axes)
+@_chart
+def predicted_against_actual(
+    axes: "Axes", predicted: np.ndarray, actual: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> None:
+    is_held = (lower <= actual) & (actual <= upper)
+    ends = np.nanmin([predicted, actual]), np.nanmax([predicted, actual])
+    axes.plot(ends, ends, color=_GREY, linewidth=1)
+    for rows, color, mark, label in [
+        (is_held, _BLUE, "o", "within its range"),
+        (~is_held, _RED, "D", "outside it"),
+    ]:
+        axes.plot(predicted[rows], actual[rows], mark, color=color, ms=3.5, mew=0, label=label)
+    # An unfamiliar row's range can be far wider than all the values, so ranges set no limits.
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim(), xlabel="predicted", ylabel="actual")
+    axes.vlines(predicted, lower, upper, color=_BLUE, alpha=0.18, linewidth=1.5, zorder=1)
 
 
-def loss_chart(history: Mapping[str, Sequence[float]], phases: Sequence[float]) -> str:
-    axes = _axes(3)
-    for name, values in history.items():
-        if name.endswith("loss") and any(values):
-            axes.plot(range(1, len(values) + 1), values, ".-", label=name, markersize=3)
-    axes.set(ylabel="loss", xlim=(0.5, len(history["loss"]) + 0.5))
-    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    _mark_phases(axes, phases)
-    return _svg(axes)
+@_chart
+def over_time(axes: "Axes", stretches: Sequence[Mapping[str, Any]], metric: str) -> None:
+    table = pd.DataFrame(stretches)
+    start, end = table["start"], table["end"]
+    if isinstance(stretches[0]["start"], str):
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+        start, end = (pd.to_datetime(each, format="ISO8601") for each in (start, end))
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        axes.set_xlabel("time")
+    middle = (start + (end - start) / 2).to_numpy()
+    axes.plot(middle, table["error"], "o-", color=_BLUE, ms=4, label="the model", clip_on=False)
+    axes.plot(middle, table["guess"], "--", color=_GREY, label="guessing")
+    axes.set_ylim(bottom=0)
+    axes.set_ylabel(metric)
 
 
-def residual_chart(predicted: Sequence[float], residual: Sequence[float]) -> str:
-    axes = _axes(3.4)
-    axes.axhline(0, color="0.4", linewidth=0.8)
-    axes.plot(predicted, residual, "o", color=_BLUE, markersize=3.5, alpha=0.45, markeredgewidth=0)
-    axes.set(xlabel="predicted", ylabel="actual minus predicted")
-    return _svg(axes)
+@_chart
+def calibration(axes: "Axes", bins: Sequence[Mapping[str, float]]) -> None:
+    table = pd.DataFrame(bins)
+    top = min(1.0, 1.1 * max(table["stated"].max(), table["high"].max()))
+    axes.plot([0, top], [0, top], "--", color=_GREY, linewidth=1, label="perfect")
+    axes.vlines(table["stated"], table["low"], table["high"], color=_BLUE, alpha=0.4)
+    axes.plot(table["stated"], table["actual"], "o", color=_BLUE, ms=5, label="the model")
+    _in_percent(axes, "probability given", "how often it came true")
 
 
-def confusion_chart(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> str:
-    commonest = np.sort(np.argsort(-np.sum(counts, axis=1), kind="stable")[:MAX_CLASSES])
-    shown = np.array(counts)[np.ix_(commonest, commonest)]
-    shares = shown / np.maximum(shown.sum(axis=1, keepdims=True), 1)
-    axes = _axes(2.2 + 0.24 * len(shown))
-    axes.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    for row, column in np.argwhere(shown):
-        color = "white" if shares[row, column] > 0.55 else "black"
-        axes.text(column, row, f"{shown[row, column]:,}", ha="center", va="center", color=color)
-    names = [_short(labels[index]) for index in commonest]
-    slant: Any = {"rotation": 45, "ha": "right"} if max(map(len, names)) * len(names) > 70 else {}
-    axes.set_xticks(range(len(names)), names, **slant)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel="predicted", ylabel="actual")
-    return _svg(axes)
+@_chart
+def gains(axes: "Axes", checked: np.ndarray, found: Sequence[float]) -> None:
+    axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1, label="at random")
+    axes.plot(checked, found, color=_BLUE, linewidth=2, label="likeliest first")
+    _in_percent(axes, "share of rows checked", "share of the class found")
 
 
-def _mark_phases(axes: Axes, phases: Sequence[float]) -> None:
-    axes.set_xlabel("epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    start = 0.5
-    for phase, epochs in itertools.groupby(phases):
+@_chart
+def losses(axes: "Axes", curves: Mapping[str, Sequence[float]], phases: Sequence[float]) -> None:
+    for name, values in curves.items():
+        axes.plot(range(1, len(values) + 1), values, ".-", label=name, markersize=3)
+    axes.set(xlabel="epoch", ylabel="loss", xlim=(0.5, len(phases) + 0.5))
+    axes.locator_params(axis="x", integer=True)
+    start, above = 0.5, axes.get_xaxis_transform()
+    for phase, epochs in itertools.groupby(map(round, phases)):
         length = len(list(epochs))
         if start > 1:
-            axes.axvline(start, color="0.55", linewidth=0.8, linestyle="--")
-        above = axes.get_xaxis_transform()
-        axes.text(start + length / 2, 1.02, _PHASES[round(phase)], ha="center", transform=above)
+            axes.axvline(start, color=_GREY, linewidth=0.8, linestyle="--")
+        axes.text(start + length / 2, 1.02, str(phase + 1), ha="center", transform=above)
         start += length
 
 
-def _short(name: str) -> str:
-    text = "".join(character if character.isprintable() else " " for character in name)
-    return text if len(text) <= 28 else f"{text[:16]}…{text[-11:]}"
-
-
-def _axes(height: float) -> Axes:
-    return Figure((8, height), layout="constrained").subplots()
-
-
-def _svg(axes: Axes) -> str:
-    figure, buffer = axes.get_figure(root=True), io.StringIO()
-    assert figure is not None
-    figure.savefig(
-        buffer, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    )
-    return buffer.getvalue()[buffer.getvalue().index("<svg") :]
+def _in_percent(axes: "Axes", xlabel: str, ylabel: str) -> None:
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):g}%")

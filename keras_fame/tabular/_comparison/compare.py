@@ -13,6 +13,12 @@ from sklearn.base import clone
 
 from keras_fame.tabular._comparison import figures, verdict
 from keras_fame.tabular._comparison.candidates import Candidate, Guess, Peer, Student
+from keras_fame.tabular._comparison.classes import Classes
+from keras_fame.tabular._comparison.importance import importance
+from keras_fame.tabular._comparison.kind import Kind
+from keras_fame.tabular._comparison.numbers import Numbers
+from keras_fame.tabular._comparison.report import write_report
+from keras_fame.tabular._comparison.summary import summary
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor, Job, adopt
 from keras_fame.tabular._training.out_of_fold import OutOfFold
@@ -22,6 +28,7 @@ from keras_fame_runtime.internal import MIN_LABELLED
 
 _HELD_OUT_ONE_IN = 4
 _STUDENTS = {"percolated": "kept", "no_aux": "dropped", "shuffled_aux": "shuffled"}
+_KINDS: dict[str, Kind] = {"regressor": Numbers(), "classifier": Classes()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +46,9 @@ class Comparison:
         best: The network to use: `"percolated"`, unless `"no_aux"` did better beyond luck.
         estimator: That network, trained again on all rows unless `refit` was false.
         held_out: The positions of the rows that no compared model saw.
+        importance: A row for each main column, largest first: the `importance`, which is how much
+            the held-out RMSE or log loss of `best` rises when the column is shuffled, and its
+            95 % interval from `low` to `high`.
     """
 
     verdict: str
@@ -50,11 +60,14 @@ class Comparison:
     held_out: np.ndarray = field(repr=False)
     _figures: dict[str, Any] = field(repr=False)
 
+    @property
+    def importance(self) -> pd.DataFrame:
+        return pd.DataFrame(self._figures["importance"]).set_index("column").astype(float)
+
     def write_report(self, folder: str | os.PathLike[str], title: str = "Comparison") -> None:
         """Write a self-contained `report.html`, and its figures as `report.json`, into a folder."""
-        from keras_fame.tabular._comparison.report import write_report  # It loads Matplotlib.
-
-        write_report({"title": title, **self._figures}, Path(folder))
+        kind = _KINDS[self._figures["task"]]
+        write_report({"title": title, **self._figures}, kind, Path(folder))
 
 
 def compare(
@@ -95,7 +108,7 @@ def compare(
     data, recipe, seed, progress = Job.of(
         estimator, X, y, aux, has_label, groups, time, sample_weight
     )
-    is_held_out = _hold_out(data, seed)
+    kind, is_held_out = _KINDS[data.task.estimator_type], _hold_out(data, seed)
     train, scored = data.take(np.flatnonzero(~is_held_out)), is_held_out & data.has_label
     test = data.take(np.flatnonzero(scored))
 
@@ -109,18 +122,17 @@ def compare(
         for name, treatment in _STUDENTS.items()
         if data.aux is not None or name == "no_aux"
     }
-    peers = {family: Peer(family, seed) for family in ("linear", "boosting")}
+    peers = {family: Peer(family, kind, seed) for family in ("linear", "boosting")}
     candidates: dict[str, Candidate] = {**students, **peers, "guess": Guess()}
-    unseen = {}
+    unseen, known = {}, (test.truth(), test.loss_weights())
     for name, candidate in candidates.items():
         announce(verdict.TITLES[name])
         candidate.fit(train)
-        known = test.truth(), test.loss_weights()
         unseen[name] = OutOfFold(data.task, np.flatnonzero(scored), candidate.predict(test), *known)
 
     losses, mistakes = _losses(unseen, test)
     best = verdict.best_network(losses)
-    winner = students[best]
+    winner = tested = students[best]
     if refit:
         announce(f"{verdict.TITLES[best]} again, on all rows")
         winner = dataclasses.replace(winner, recipe=winner.trained.choices.repeated(recipe))
@@ -128,17 +140,16 @@ def compare(
     fitted = clone(estimator)
     adopt(fitted, winner.trained, winner.given(data))
 
-    shipped = figures.shipped(winner.trained, winner.given(data))
     effect = None if data.aux is None else verdict.aux_effect(losses)
-    sentences = [
-        verdict.guess_sentence(losses, mistakes, best),
-        *([verdict.aux_sentence(losses)] if effect else []),
-        verdict.simpler_sentence(losses, best),
-        figures.shipped_sentence(shipped, best),
-    ]
-    scores = {name: figures.scores(name, each, losses, mistakes) for name, each in unseen.items()}
-    report = {
-        "verdict": sentences,
+    scores = {
+        name: figures.scores(name, losses, mistakes) | kind.further_scores(each)
+        for name, each in unseen.items()
+    }
+    outputs, is_unfamiliar = tested.checked(test)
+    times = None if time is None else pd.Series(time).iloc[np.flatnonzero(scored)]
+    report: dict[str, Any] = {
+        "task": data.task.estimator_type,
+        "target": name if isinstance(name := getattr(y, "name", None), str) else None,
         "aux_effect": effect,
         "metric": mistakes.metric,
         "judged_by": losses.metric,
@@ -152,9 +163,21 @@ def compare(
             "held_out": int(is_held_out.sum()),
             "held_out_labelled": len(test.main),
         },
-        **shipped,
-        **figures.errors(unseen[best]),
+        "unfamiliar": float(is_unfamiliar.mean()),
+        "in_effect": figures.in_effect(unseen, losses, best),
+        "importance": importance(tested, test, seed),
+        "over_time": None if times is None else figures.over_time(mistakes, best, times),
+        **kind.figures(unseen[best], outputs, test, unseen["guess"].answers[0]),
+        **figures.shipped(winner.trained, winner.given(data)),
     }
+    sentences = [
+        verdict.guess_sentence(losses, mistakes, best),
+        *([verdict.aux_sentence(losses)] if effect else []),
+        verdict.simpler_sentence(losses, best),
+        verdict.shipped_sentence(report),
+    ]
+    plain = summary(report, losses, kind, [] if data.aux is None else list(data.aux.columns))
+    report = {"summary": plain, "verdict": sentences, **report}
     table = pd.DataFrame.from_dict(scores, orient="index", dtype=float)
     held_out = np.flatnonzero(is_held_out)
     return Comparison(
@@ -179,8 +202,16 @@ def _hold_out(data: Data, seed: int) -> np.ndarray:
         raise ValueError("No rows can be held out: all with a target share one group or one time.")
     for fold in range(folds.max() + 1 if data.time is None else 1):
         if np.ptp(data.targets[data.has_label & (folds != fold)]) > 0:
-            return folds == fold
-    raise ValueError("The target has a single value in the rows left for training. It must vary.")
+            break
+    else:
+        raise ValueError(
+            "The target has a single value in the rows left for training. It must vary."
+        )
+    if not data.loss_weights()[data.has_label & (folds == fold)].any():
+        raise ValueError(
+            "class_weight is 0 for every held-out row, so none can be scored. Raise those weights."
+        )
+    return folds == fold
 
 
 def _losses(unseen: dict[str, OutOfFold], test: Data) -> tuple[verdict.Losses, verdict.Losses]:

@@ -1,40 +1,32 @@
-"""The numbers behind a comparison's report."""
+"""The numbers behind a comparison's report that numbers and classes have in common."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+import pandas as pd
 
 from keras_fame.tabular._comparison.verdict import Losses
 from keras_fame.tabular._data import Data
-from keras_fame.tabular._task import Classification
 from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.trainer import Trained
+from keras_fame_runtime.internal import Notation, read_column
 
-_POINTS = 2_000
+_MOST_STRETCHES, _STRETCH_ROWS = 12, 15
 
 
-def scores(name: str, unseen: OutOfFold, losses: Losses, mistakes: Losses) -> dict[str, Any]:
+def scores(name: str, losses: Losses, mistakes: Losses) -> dict[str, Any]:
     def entries(of: Losses, first: str, prefix: str) -> dict[str, float | None]:
         value, low, high = dataclasses.astuple(of.difference(name, "no_aux"))
         ends = {"difference": value, "low": low, "high": high}
         return {first: of.error(name)} | {prefix + key: end for key, end in ends.items()}
 
-    if losses.metric == mistakes.metric:
-        return entries(mistakes, "error", "")
-    judged = entries(losses, "log_loss", "log_loss_")
-    return entries(mistakes, "error", "") | judged | {"auc": _auc(unseen)}
-
-
-def _auc(unseen: OutOfFold) -> float | None:
-    """The mean over the held-out classes, each against the rest."""
-    areas = [
-        roc_auc_score(truth, answers, sample_weight=unseen.weights)
-        for truth, answers in zip(unseen.truth.T, unseen.answers.T, strict=True)
-        if np.ptp(truth[unseen.weights > 0])
-    ]
-    return float(np.mean(areas)) if areas else None
+    found = entries(mistakes, "error", "")
+    if losses.metric != mistakes.metric:
+        key = losses.metric.replace(" ", "_")
+        found |= entries(losses, key, f"{key}_")
+    return found
 
 
 def shipped(trained: Trained, data: Data) -> dict[str, Any]:
@@ -53,24 +45,39 @@ def shipped(trained: Trained, data: Data) -> dict[str, Any]:
     }
 
 
-def shipped_sentence(figures: dict[str, Any], best: str) -> str:
-    members = [each for each in figures["committee"] if each["weight"] >= 0.1][:3]
-    voices = "; ".join(f"{each['member']} {each['weight']:.0%}" for each in members)
-    trained = "with" if best == "percolated" else "without"
-    return (
-        f"What ships is one network of {figures['weights']:,} weights, trained {trained} auxiliary "
-        f"columns to copy a committee{f' ({voices})' if voices else ''}."
-    )
+def in_effect(unseen: Mapping[str, OutOfFold], losses: Losses, network: str) -> str | None:
+    """`"average"` or `"linear"` if the network answers almost as that does, and no better."""
+    own = unseen[network]
+
+    def gap(other: np.ndarray) -> float:
+        return float(np.average(np.square(own.answers - other).sum(axis=1), weights=own.weights))
+
+    error, reach = gap(own.truth), gap(unseen["guess"].answers)
+    if reach <= 0.02 * error and not losses.difference(network, "guess").is_gain:
+        return "average"
+    is_near = gap(unseen["linear"].answers) <= np.clip(0.1 * error, 1e-4 * reach, 0.05 * reach)
+    return "linear" if is_near and not losses.difference(network, "linear").is_gain else None
 
 
-def errors(unseen: OutOfFold) -> dict[str, Any]:
-    task = unseen.task
-    if isinstance(task, Classification):
-        counts = np.zeros((task.outputs,) * 2, int)
-        np.add.at(counts, (unseen.truth.argmax(axis=1), unseen.answers.argmax(axis=1)), 1)
-        return {"confusion": {"labels": list(map(str, task.classes)), "counts": counts.tolist()}}
-    rows = slice(None, None, -(-len(unseen.rows) // _POINTS))
-    predicted, actual = (task.to_output(v[rows])[:, 0] for v in (unseen.answers, unseen.truth))
-    return {
-        "residuals": {"predicted": predicted.tolist(), "residual": (actual - predicted).tolist()}
-    }
+def over_time(mistakes: Losses, network: str, time: pd.Series) -> list[dict[str, Any]]:
+    """The errors in stretches of equally many rows. `time` is as the caller gave it."""
+    if not pd.api.types.is_any_real_numeric_dtype(time):
+        time = read_column(time, Notation(), quiet=True)
+    is_date = pd.api.types.is_datetime64_any_dtype(time)
+    time = time.dt.tz_localize(None) if is_date else time.astype(float)
+    count = int(np.clip(len(time) // _STRETCH_ROWS, 2, _MOST_STRETCHES))
+    stretches = []
+    for rows in equal_parts(time.to_numpy(), count):
+        if (part := mistakes.take(rows)) is None:
+            continue
+        ends = time.iloc[rows].min(), time.iloc[rows].max()
+        start, end = (each.isoformat() if is_date else float(each) for each in ends)
+        errors = {"error": part.error(network), "guess": part.error("guess")}
+        stretches.append({"start": start, "end": end, "rows": len(rows), **errors})
+    return stretches
+
+
+def equal_parts(values: np.ndarray, count: int) -> list[np.ndarray]:
+    """The positions in up to `count` parts, from low values to high. Equal values stay together."""
+    part = np.searchsorted(np.sort(values), values) * count // len(values)
+    return [np.flatnonzero(part == number) for number in np.unique(part)]

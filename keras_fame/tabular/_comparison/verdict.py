@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy import stats
+
+from keras_fame.tabular._comparison.wording import figure
 
 TITLES = {
     "percolated": "the network with auxiliary columns",
@@ -13,6 +16,11 @@ TITLES = {
     "linear": "a linear model",
     "boosting": "gradient boosting",
     "guess": "a constant guess",
+}
+LIKENESSES = {
+    None: "",
+    "linear": " In effect it is a linear model: on the held-out rows the two answer almost alike.",
+    "average": " In effect it is the average: it gives every held-out row almost the same answer.",
 }
 
 
@@ -31,6 +39,10 @@ class Difference:
     @property
     def is_loss(self) -> bool:
         return self.low is not None and self.low > 0
+
+    @property
+    def standing(self) -> str:
+        return "better" if self.is_gain else "worse" if self.is_loss else "unclear"
 
 
 @dataclass(frozen=True)
@@ -65,8 +77,16 @@ class Losses:
         margin = float(stats.t.ppf(0.975, count - 1) * standard_error)
         return Difference(value, value - margin, value + margin)
 
+    def take(self, rows: np.ndarray) -> Self | None:
+        """Those rows' losses, unless none of them has any weight."""
+        weights = np.broadcast_to(self.weights, self.clusters.shape)[rows]
+        if not weights.any():
+            return None
+        by_model = {name: values[rows] for name, values in self.by_model.items()}
+        return type(self)(self.metric, by_model, self.clusters[rows], weights / weights.mean())
+
     def _mean(self, model: str) -> float:
-        return float(np.mean(self.weights * self.by_model[model]))
+        return max(float(np.mean(self.weights * self.by_model[model])), 0.0)
 
     def _influence(self, model: str) -> np.ndarray:
         centred = self.weights * (self.by_model[model] - self._mean(model))
@@ -84,6 +104,10 @@ def best_network(losses: Losses) -> str:
     difference = losses.difference("percolated", "no_aux")
     margin = 0.0 if difference.high is None else difference.high - difference.value
     return "no_aux" if difference.value > margin / 2 else "percolated"
+
+
+def best_simple(losses: Losses) -> str:
+    return min("linear", "boosting", key=losses.error)
 
 
 def aux_effect(losses: Losses) -> str:
@@ -111,14 +135,12 @@ def aux_sentence(losses: Losses) -> str:
 
 
 def simpler_sentence(losses: Losses, network: str) -> str:
-    simple = min("linear", "boosting", key=losses.error)
-    difference = losses.difference(simple, network)
-    if difference.is_loss:
-        opening = "A simpler model would do worse"
-    elif difference.is_gain:
-        opening = "A simpler model would do better"
-    else:
-        opening = "A simpler model may do as well"
+    simple = best_simple(losses)
+    opening = {
+        "better": "A simpler model would do better",
+        "worse": "A simpler model would do worse",
+        "unclear": "A simpler model may do as well",
+    }[losses.difference(simple, network).standing]
     return (
         f"{opening}: the {losses.metric} was {_error(losses, simple)} for {TITLES[simple]} and "
         f"{_error(losses, network)} for the network ({_difference(losses, simple, network)})."
@@ -126,9 +148,11 @@ def simpler_sentence(losses: Losses, network: str) -> str:
 
 
 def guess_sentence(losses: Losses, mistakes: Losses, network: str) -> str:
-    difference = losses.difference(network, "guess")
-    opening = "The model beats" if difference.is_gain else "The model does not clearly beat"
-    opening = "The model does worse than" if difference.is_loss else opening
+    opening = {
+        "better": "The model beats",
+        "worse": "The model does worse than",
+        "unclear": "The model does not clearly beat",
+    }[losses.difference(network, "guess").standing]
     figures = [
         f"{each.metric} {_error(each, network)} against {_error(each, 'guess')}"
         for each in {losses.metric: losses, mistakes.metric: mistakes}.values()
@@ -136,13 +160,15 @@ def guess_sentence(losses: Losses, mistakes: Losses, network: str) -> str:
     return f"{opening} a constant guess: {', '.join(figures)}."
 
 
-def figure(value: float, metric: str, signed: bool = False) -> str:
-    """An error or a difference of errors, as the verdict and the report print it."""
-    if metric == "error rate":
-        return f"{100 * value:+.1f}" if signed else f"{100 * value:.1f}%"
-    digits = 3 if signed else 4
-    style = ",.0f" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"#.{digits}g"
-    return format(value, "+" + style if signed else style)
+def shipped_sentence(report: Mapping[str, Any]) -> str:
+    members = [each for each in report["committee"] if each["weight"] >= 0.1][:3]
+    voices = "; ".join(f"{each['member']} {each['weight']:.0%}" for each in members)
+    trained = "with" if report["best"] == "percolated" else "without"
+    return (
+        f"What ships is one network of {report['weights']:,} weights, trained {trained} auxiliary "
+        f"columns to copy a committee{f' ({voices})' if voices else ''}."
+        + LIKENESSES[report["in_effect"]]
+    )
 
 
 def _error(losses: Losses, model: str) -> str:

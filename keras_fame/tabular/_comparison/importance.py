@@ -1,0 +1,89 @@
+"""How much the held-out error rises when a main column is shuffled."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_fame.tabular._comparison.candidates import Student
+from keras_fame.tabular._comparison.verdict import Losses
+from keras_fame.tabular._data import Data
+from keras_fame.tabular._training.rows import at_most
+from keras_fame.tabular._training.splits import clusters
+
+_MOST_COLUMNS, _MOST_SHUFFLES = 100, 10
+_MOST_VALUES, _BATCH_VALUES = 50_000_000, 2_000_000
+_NETWORK_WIDTH = 128
+"""What a row costs in the hidden layers, counted in input values."""
+
+
+def importance(student: Student, test: Data, seed: int) -> list[dict[str, Any]]:
+    """Each column's rise in error and its 95 % interval, largest first; `None` if not measured."""
+    random, task, names = np.random.default_rng(seed), test.task, list(test.main.columns)
+    width = sum(len(column.categories) + 1 for column in student.trained.columns)
+    affordable = _MOST_VALUES // (width + task.outputs + _NETWORK_WIDTH)
+    room = int(np.clip(affordable // min(len(names), _MOST_COLUMNS), 200, 20_000))
+    test = test.take(at_most(room, test.loss_weights() > 0, seed))
+    matrix, truth, weights = student.matrix(test), test.truth(), test.loss_weights()
+    weights, units = weights / weights.mean(), clusters(len(matrix), test.groups, test.time)
+    shuffles = int(np.clip(room // len(matrix), 1, _MOST_SHUFFLES))
+    donors = np.array([_derangement(len(matrix), random) for _ in range(shuffles)])
+
+    measured = np.arange(len(names))
+    if len(names) > _MOST_COLUMNS:
+        rows = random.permutation(len(matrix))[: max(affordable // len(names), 4)]
+        measured = _most_moving(student, matrix[rows], matrix[donors[0, rows]])
+
+    def losses(answers: np.ndarray) -> np.ndarray:
+        wanted = np.tile(truth, (shuffles, 1))
+        return task.unit() * task.row_losses(answers, wanted).reshape(shuffles, -1)
+
+    repeated = np.tile(matrix, (shuffles, 1))
+    answers = _with_each_swapped(student, repeated, matrix[donors.ravel()], np.r_[-1, measured])
+    intact = losses(next(answers))
+    found = {}
+    for column, each in zip(measured, answers, strict=True):
+        rises = _rise_by_row(losses(each) - intact, donors, weights)
+        pair = {"shuffled": intact[0] + rises, "intact": intact[0]}
+        rise = Losses(task.judged_by, pair, units, weights).difference("shuffled", "intact")
+        found[names[column]] = dataclasses.astuple(rise)
+    order = sorted(names, key=lambda name: -found[name][0] if name in found else np.inf)
+    keys, unknown = ("column", "importance", "low", "high"), (None, None, None)
+    return [dict(zip(keys, (name, *found.get(name, unknown)), strict=True)) for name in order]
+
+
+def _derangement(count: int, random: np.random.Generator) -> np.ndarray:
+    order = random.permutation(count)
+    return np.roll(order, 1)[np.argsort(order)]
+
+
+def _rise_by_row(rises: np.ndarray, donors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Values with the weighted mean of `rises`, `[shuffles, rows]`, and the spread of that mean.
+
+    The mean is over pairs of rows, a U-statistic: a row sways it both when it takes a value and
+    when it gives one. Counting only the first would make intervals up to half too narrow.
+    """
+    pairs = weights * weights[donors]
+    mean = np.average(rises, weights=pairs)
+    sway = pairs * (rises - mean) / pairs.mean() / len(donors)
+    return mean + (sway.sum(axis=0) + np.bincount(donors.ravel(), sway.ravel())) / weights
+
+
+def _most_moving(student: Student, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The columns that move the answers most. No label is used, so the intervals stay fair."""
+    answers = _with_each_swapped(student, rows, others, np.arange(-1, rows.shape[1]))
+    intact = next(answers)
+    moves = np.array([np.square(each - intact).sum() for each in answers])
+    return np.argsort(-moves, kind="stable")[:_MOST_COLUMNS]
+
+
+def _with_each_swapped(
+    student: Student, rows: np.ndarray, others: np.ndarray, columns: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The answers with one column after another taken from `others`. Column -1 is none."""
+    positions, size = np.arange(rows.shape[1]), len(rows) * (rows.shape[1] + student.task.outputs)
+    step = max(_BATCH_VALUES // size, 1)
+    for start in range(0, len(columns), step):
+        batch = [np.where(positions == each, others, rows) for each in columns[start:][:step]]
+        yield from np.split(student.answers(np.concatenate(batch)), len(batch))
