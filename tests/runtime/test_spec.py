@@ -1,6 +1,5 @@
 """New rows are read in the light of the training table, through a saved `table.json`."""
 
-
 import pandas as pd
 import pytest
 
