@@ -149,13 +149,14 @@ def compare(
     times = None if time is None else pd.Series(time).iloc[np.flatnonzero(scored)]
     report: dict[str, Any] = {
         "task": data.task.estimator_type,
-        "target": name if isinstance(name := getattr(y, "name", None), str) else None,
+        "target": target if isinstance(target := getattr(y, "name", None), str) else None,
         "aux_effect": effect,
         "metric": mistakes.metric,
         "judged_by": losses.metric,
         "scores": scores,
         "best": best,
         "refit": refit,
+        "weighted": bool(np.ptp(test.loss_weights())),
         "split": "group" if groups is not None else "time" if time is not None else "random",
         "rows": {
             "all": len(data.main),

@@ -81,6 +81,8 @@ def _basis(report: Report) -> str:
     )
     if scored < _FEW_ROWS:
         text += " So few rows give only a rough idea."
+    if report["weighted"]:
+        text += " Errors count each row by its weight."
     if report["refit"]:
         text += (
             " They are for this recipe before it was trained again on all rows: what shipped has "

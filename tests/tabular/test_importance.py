@@ -1,0 +1,43 @@
+"""Importance, for a model whose answers are known."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from keras_fame.tabular._comparison.importance import importance
+from keras_fame.tabular._data import Data
+from keras_fame.tabular._task import Regression
+from keras_fame_runtime.internal import Column, Notation
+
+TASK = Regression(np.zeros(1), np.ones(1))
+
+
+def measured(rows, columns, seed):
+    """For a model that rightly answers with the last column, of a target with noise of 1."""
+    random, ones = np.random.default_rng(seed), np.ones(rows)
+    x = pd.DataFrame(random.normal(size=(rows, columns))).rename(columns=str)
+    y = x.to_numpy()[:, -1] + random.normal(size=rows)
+    student = SimpleNamespace(
+        task=TASK,
+        trained=SimpleNamespace(columns=[Column(name, "number") for name in x]),
+        matrix=lambda data: data.main.to_numpy(),
+        answers=lambda matrix: matrix[:, -1:],
+    )
+    test = Data(x, True, TASK, y, ones > 0, ones, None, None, None, Notation())
+    return importance(student, test, seed)
+
+
+def test_the_interval_covers_the_true_rise_in_error():
+    found = [measured(100, 1, seed)[0] for seed in range(200)]
+
+    assert 0.9 < np.mean([each["low"] < 3**0.5 - 1 < each["high"] for each in found]) < 0.99
+
+
+def test_of_many_columns_those_that_move_the_answers_are_measured():
+    found = measured(300, 150, 0)
+
+    assert found[0]["column"] == "149"
+    assert found[0]["importance"] == pytest.approx(3**0.5 - 1, abs=0.15)
+    assert [each["importance"] for each in found[1:]] == [0] * 99 + [None] * 50
