@@ -87,6 +87,10 @@ class Task(abc.ABC):
         """What turns a row's loss into the target's own units."""
         return 1.0
 
+    def resolution(self) -> np.ndarray:
+        """The difference between answers that a served model's float32 rounding can hide."""
+        return np.zeros(self.outputs)
+
     def to_output(self, answers: np.ndarray) -> np.ndarray:
         """Answers as a served model would give them."""
         return answers
@@ -175,6 +179,9 @@ class Regression(Task):
 
     def unit(self) -> float:
         return float(np.square(self.spread).mean())
+
+    def resolution(self) -> np.ndarray:
+        return 2e-7 * (5 + np.abs(self.mean) / np.where(self.spread > 0, self.spread, np.inf))
 
     def to_output(self, answers: np.ndarray) -> np.ndarray:
         return self.mean + self.spread * answers

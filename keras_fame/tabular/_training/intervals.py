@@ -64,7 +64,7 @@ class Intervals:
         kept = np.linspace(0, len(x) - 1, min(len(x), _STORED_SCORES)).round().astype(int)
         observations = min(observations, len(kept))
         served = Calibration(scores[:, kept], observations).quantile(SERVED_COVERAGE) + 1e-9
-        self._sides = (sides * served).astype("float32")
+        self._sides = (sides * served + unseen.task.resolution()).astype("float32")
         stored = (scores[:, kept] / served[:, None]).round(4)
         self.calibration = Calibration(stored.tolist(), observations)
 
