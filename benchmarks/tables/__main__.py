@@ -16,7 +16,9 @@ from benchmarks._common import Results
 from benchmarks.tables import peers
 from benchmarks.tables.suite import TABLES, Split, draw
 
-PARTS = ("peers", "mapie", "few", "without", "shuffled", "ablation", "all-peers", "all")
+SEEDS = {"peers": 5, "mapie": 5, "few": 5, "shuffled": 2, "ablation": 1, "without": 2}
+SEEDS |= {"all-peers": 1, "all": 1}
+"""Each part, and the seeds that its published figures have."""
 
 
 def peer(name: str, split: Split, seed: int) -> dict:
@@ -46,15 +48,15 @@ def runs(part: str, table: str, split: Split, results: Results):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data-dir", type=Path, required=True, help="holds suite/ and tables/")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=SEEDS, default=SEEDS)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, help="default: as published")
     parser.add_argument("--results", type=Path, default=Path("results/tables.jsonl"))
     args = parser.parse_args()
     results = Results(args.results)
     for table in args.tables:
         for part in args.parts:
-            for seed in range(args.seeds):
+            for seed in range(args.seeds or SEEDS[part]):
                 split = draw(table, seed, args.data_dir)
                 split = split.with_all_labels() if part.startswith("all") else split
                 for method, measure in runs(part, table, split, results):

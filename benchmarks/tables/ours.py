@@ -10,7 +10,6 @@ from benchmarks._estimators import TRAINER, fitted
 from benchmarks.tables.suite import Split
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 from keras_fame.tabular._estimators import Job
-from keras_fame.tabular._training.out_of_fold import stack
 from keras_fame.tabular._training.panel import Panel
 from keras_fame.tabular._training.table import Table
 from keras_fame_runtime.internal import TableSpec, to_matrix
@@ -71,45 +70,37 @@ def ablation(split: Split, seed: int) -> dict:
     settings = recipe.network_settings(int(rows.has_label.sum()))
     network, held_out = TRAINER.short_run(rows, settings, seed)
     committee = table.committee(x, network.selected_aux, recipe, seed)
-    panel = Panel.of(committee, network, rows, held_out)
-    finished = TRAINER.finished(network, panel, rows, settings, seed)
+    panel = TRAINER.finished(Panel.of(committee, network, rows, held_out), rows, settings, seed)
 
     def error(answers: np.ndarray) -> float:
         outputs = task.to_output(answers)
         return split.error(outputs if split.classes else outputs[:, 0])
 
     def with_committee(other) -> float:
-        return error(Panel.of(other, network, rows, held_out).answer(finished, x))
+        answers = Panel.of(other, network, rows, held_out).answers
+        return error(dataclasses.replace(panel, answers=answers).answer(x))
 
-    def only(kept: list[bool]) -> float:
-        """The members' weights are stacked again, here against the labels alone."""
-        members = {
-            name: own for (name, own), k in zip(committee.members.items(), kept, strict=True) if k
-        }
-        weights = stack(list(members.values()), seed)
-        other = dataclasses.replace(
-            committee, members=members, weights=weights, answers=committee.answers[kept]
-        )
-        return with_committee(other)
+    def without_family(family: str) -> float:
+        """The other members share out its weight."""
+        weights = committee.weights * [not name.startswith(family) for name in committee.members]
+        weights = weights if weights.sum() > 1e-3 else weights + 1e-3 * (committee.weights < 0.5)
+        return with_committee(dataclasses.replace(committee, weights=weights / weights.sum()))
 
     plain = dataclasses.replace(settings, noise_stddev=0)
-    stock = TRAINER.short_run(rows, plain, seed)[0]
-    stock_panel = Panel.of(committee, stock, rows, held_out)
+    stock = Panel.of(committee, TRAINER.short_run(rows, plain, seed)[0], rows, held_out)
     none, every = (np.full_like(network.selected_aux, value) for value in (False, True))
+    unselected = (
+        committee if network.selected_aux.all() else table.committee(x, every, recipe, seed)
+    )
     errors = {
-        "Whole": error(panel.answer(finished, x)),
-        "Network alone": error(finished.predict(x)),
-        "No network": error(panel.answers),
-        "No FaMe": error(
-            stock_panel.answer(TRAINER.finished(stock, stock_panel, rows, plain, seed), x)
-        ),
-        "No selection": with_committee(table.committee(x, every, recipe, seed)),
+        "Whole": error(panel.answer(x)),
+        "The network alone": error(panel.network.predict(x)),
+        "No percolated network": error(panel.answers),
+        "No FaMe": error(TRAINER.finished(stock, rows, plain, seed).answer(x)),
+        "No selection": with_committee(unselected),
         "No teachers": with_committee(table.committee(x, none, recipe, seed)),
-        "No calibration": error(
-            dataclasses.replace(panel, answers=committee.answer()).answer(finished, x)
-        ),
-        "Stacked on labels only": only([True] * len(committee.members)),
+        "No calibration": error(dataclasses.replace(panel, answers=committee.answer()).answer(x)),
     }
     for family in ("average", "linear", "Gaussian process", "extra trees"):
-        errors[f"No {family}"] = only([not name.startswith(family) for name in committee.members])
+        errors[f"No {family}"] = without_family(family)
     return {"errors": errors}

@@ -112,6 +112,14 @@ def predict_matrix(model: keras.Model, matrix: np.ndarray, columns: Sequence[Col
     return in_batches(model, matrix, sum(len(column.categories) + 1 for column in columns))
 
 
+def dense(x: Tensor, kernel: np.ndarray, bias: np.ndarray, name: str) -> Tensor:
+    """Apply a `Dense` layer with these weights."""
+    layer = keras.layers.Dense(len(bias), kernel_initializer="zeros", name=name)
+    layer.build(x.shape)
+    layer.set_weights([kernel, bias])
+    return layer(x)
+
+
 def fill(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Zeros for NaN, which TFLite's arithmetic does not promise to preserve, and ones there."""
     missing = ops.isnan(matrix)

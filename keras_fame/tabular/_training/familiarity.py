@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_fame._types import Tensor
-from keras_fame.tabular._encoder import Encoder
+from keras_fame.tabular._encoder import Encoder, dense
 from keras_fame.tabular._training.rows import FOLDS
 from keras_fame_runtime.internal import Column
 
@@ -19,7 +18,7 @@ _USUAL_GAP_SHARE, _MOSTLY_MISSING = 0.005, 0.79
 _MOST_FEATURES = 48
 _VARIANCE_FLOORS = (0.02, 0.15)
 """Added to each number's variance, and to each discrete feature's."""
-_CUT_QUANTILE, _CUT_MARGIN = 0.995, 1.3
+_CUT_QUANTILE, _CUT_MARGIN = 0.995, 1.1
 _CALIBRATED_ROWS = 10_000
 
 
@@ -114,7 +113,5 @@ class Familiarity:
         emptiness = ops.matmul(missing, self._gap_shares[:, None])
         gap = ops.minimum(ops.maximum(emptiness, self._least_gap), self._most_gap)
         by_column = ops.maximum(offset, ops.multiply(gap, missing))
-        whiten = keras.layers.Dense(len(self._bias), kernel_initializer="zeros", name="whitening")
-        whitened = whiten(features)
-        whiten.set_weights([self._kernel, self._bias])
+        whitened = dense(features, self._kernel, self._bias, "whitening")
         return Novelty(by_column, ops.sum(ops.square(whitened), axis=1, keepdims=True))

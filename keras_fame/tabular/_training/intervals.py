@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 from scipy.optimize import minimize
 
 from keras_fame._types import Tensor
+from keras_fame.tabular._encoder import dense
 from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame_runtime.internal import SERVED_COVERAGE, Calibration
 
@@ -70,9 +70,7 @@ class Intervals:
 
     def __call__(self, signs: Signs, at_risk: Tensor) -> tuple[Tensor, Tensor]:
         """Return standardized bounds. `at_risk` is what the row's unfamiliar values are worth."""
-        layer = keras.layers.Dense(len(self._bias), kernel_initializer="zeros", name="difficulty")
-        level = layer(signs.joined())
-        layer.set_weights([self._slopes, self._bias])
+        level = dense(signs.joined(), self._slopes, self._bias, "difficulty")
         scale = ops.exp(ops.minimum(ops.maximum(level, self._range[0]), self._range[1]))
         terms = ops.concatenate([signs.prediction, scale, at_risk], axis=1)
 

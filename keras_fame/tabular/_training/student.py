@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 
 from keras_fame._types import Tensor
 from keras_fame.percolation import PercolativeModel
+from keras_fame.tabular._encoder import dense
 from keras_fame.tabular._task import Task
 from keras_fame.tabular._training.members import MANY_LABELS
 from keras_fame.tabular._training.traces import (
@@ -17,7 +18,7 @@ from keras_fame.tabular._training.traces import (
     without_retracing_advice,
 )
 
-_UNITS, _BATCH, _LEARNING_RATE = 128, 128, 0.008
+_UNITS, _BATCH = 128, 128
 _BINS, _MOST_BINS = 8, 320
 _LINEAR_VALUES = 2_000_000
 
@@ -48,11 +49,13 @@ def fit_student(
         initializer = keras.initializers.VarianceScaling(seed=seed + number)
         hidden = keras.layers.Dense(_UNITS, "silu", kernel_initializer=initializer)(hidden)
     rest = keras.layers.Dense(task.outputs, kernel_initializer="zeros", name="head")(hidden)
-    linear = keras.layers.Dense(task.outputs, kernel_initializer="zeros", name="linear")
-    outputs = keras.layers.Add()([linear(inputs), keras.layers.Rescaling(unit)(rest)])
-    linear.set_weights([ridge.coef_.reshape(task.outputs, -1).T, ridge.intercept_.reshape(-1)])
+    line = dense(
+        inputs, ridge.coef_.reshape(task.outputs, -1).T, ridge.intercept_.ravel(), "linear"
+    )
+    outputs = keras.layers.Add()([line, keras.layers.Rescaling(unit)(rest)])
     network = keras.Model(inputs, outputs, name="network")
 
+    linear = network.get_layer("linear")
     linear.trainable = False
     _teach(network, task, features, answers, steps, seed, progress)
     linear.trainable = True
@@ -92,7 +95,8 @@ def _teach(
         adversarial_step=0,
     )
     steps = steps_per_epoch(steps, 1)
-    rate = keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
+    first_rate = float(np.clip(0.045 / features.shape[1] ** 0.5, 0.005, 0.02))
+    rate = keras.optimizers.schedules.CosineDecay(first_rate, steps)
     model.compile(
         keras.optimizers.Adam(rate, epsilon=1e-12),  # What is left to learn can be tiny.
         task.loss(),
