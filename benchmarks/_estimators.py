@@ -7,7 +7,7 @@ TRAINER = Trainer()
 
 
 def fitted(estimator: FaMeEstimator, *arguments: object) -> FaMeEstimator:
-    """What `estimator.fit(*arguments)` gives, with the training steps traced once for each shape."""
+    """What `estimator.fit(*arguments)` gives, tracing the network once for each shape."""
     job = Job.of(estimator, *arguments)
     adopt(estimator, TRAINER.train(job.data, job.recipe, job.seed), job.data)
     return estimator

@@ -8,16 +8,24 @@ DATA holds mnist/ and tables/, as docs/benchmarks.md describes. Each finished ru
 """
 
 import argparse
+import dataclasses
 import functools
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks._common import Results
+from benchmarks._estimators import fitted
 from benchmarks.auxiliary import peers
 from benchmarks.auxiliary.tasks import REAL, SYNTHETIC, Split, draw
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
+from keras_fame.tabular._estimators import Job
+from keras_fame.tabular._training.network import fit_network
+from keras_fame.tabular._training.recipe import NetworkSettings
+from keras_fame.tabular._training.table import Table
+from keras_fame.tabular._training.traces import Traces
 
 LITERAL = {
     "normalize_losses": False,
@@ -37,19 +45,31 @@ ABLATIONS = {
 }
 
 
-def estimator(split: Split, seed: int, aux: bool = True, settings: dict | None = None) -> dict:
-    """Fit with the defaults. Given `settings`, train only the network, with those changes."""
+TRACES = Traces()
+
+
+def _arguments(split: Split, seed: int, aux: bool = True) -> tuple:
     model = (FaMeClassifier if split.is_classification else FaMeRegressor)(random_state=seed)
-    arguments = (split.x, split.padded_y(), split.z if aux else None, split.has_label)
-    if settings is None:
-        model.fit(*arguments)
-    else:
-        model._train(model._read(*arguments, None, None), {"steps": peers.STEPS, **settings})
-    return {
-        "error": split.error(model.predict(split.x_test)),
-        "selected": model.selected_aux_.tolist(),
-        "path_weights": model.settings_["path_weights"],
-    }
+    return model, split.x, split.padded_y(), split.z if aux else None, split.has_label
+
+
+def estimator(split: Split, seed: int, aux: bool = True) -> dict:
+    return {"error": split.error(fitted(*_arguments(split, seed, aux)).predict(split.x_test))}
+
+
+def network(split: Split, seed: int, settings: dict) -> dict:
+    """The estimators' percolated network alone, in a full run, with these changes."""
+    data, recipe, seed, _ = Job.of(*_arguments(split, seed))
+    table = Table(data, seed)
+    values = vars(recipe.network_settings(len(split.y))) | settings
+    fields = [name for name in settings if name not in NetworkSettings.__annotations__]
+    fields = [(name, float, dataclasses.field(default=0)) for name in fields]
+    changed = dataclasses.make_dataclass("Changed", fields, bases=(NetworkSettings,), frozen=True)
+    trained = fit_network(table.rows, changed(**values), seed, TRACES, lambda done: None)
+    answers = trained.predict(table.encoder.transform(split.x_test.astype("float32")))
+    outputs = table.rows.task.to_output(answers)
+    predictions = outputs.argmax(axis=1) if split.is_classification else outputs[:, 0]
+    return {"error": split.error(predictions), "selected": trained.selected_aux.tolist()}
 
 
 def peer(method, split: Split, seed: int) -> dict:
@@ -76,10 +96,10 @@ def runs(part: str, task: str, seed: int, data: Path):
             yield regime, "Shuffled aux", later(estimator, split.shuffled(seed), seed)
     elif part == "ablation":
         for name, settings in ABLATIONS.items():
-            yield "unlabelled", name, later(estimator, full, seed, settings=settings)
+            yield "unlabelled", name, later(network, full, seed, settings)
         for name in ("Defaults", "Simple gradient") if task in SYNTHETIC else ("Defaults",):
             split = regimes["labelled"]
-            yield "labelled", name, later(estimator, split, seed, settings=ABLATIONS[name])
+            yield "labelled", name, later(network, split, seed, ABLATIONS[name])
     elif task == "Gas turbine":
         split = draw(task, seed, data, labelled=300, unlabelled=10**6)
         measured = np.random.default_rng(seed).random(split.z.shape) < 0.1
@@ -96,10 +116,12 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tasks", nargs="+", choices=SYNTHETIC + REAL, default=SYNTHETIC + REAL)
     parser.add_argument("--methods", nargs="+", help="only these rows of the tables")
+    parser.add_argument("--regimes", nargs="+", help="only these, such as labelled")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--results", type=Path, default=Path("results/auxiliary.jsonl"))
     args = parser.parse_args()
     results = Results(args.results)
+    warnings.filterwarnings("ignore", r".*unlike the training rows")
     for part in args.parts:
         for task in args.tasks:
             todo = [
@@ -108,7 +130,9 @@ def main() -> None:
             # One method's seeds run together, since they reuse its traced training steps.
             for seed, regime, method, measure in sorted(todo, key=lambda run: run[1:3]):
                 key = {"task": task, "regime": regime, "method": method, "seed": seed}
-                if method in (args.methods or [method]) and not results.find(**key):
+                is_wanted = method in (args.methods or [method])
+                is_wanted &= regime in (args.regimes or [regime])
+                if is_wanted and not results.find(**key):
                     results.add(**key, **measure())
 
 

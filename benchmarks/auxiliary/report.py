@@ -79,7 +79,7 @@ def selection(runs: pd.DataFrame) -> str:
         return f"{100 * real.mean():.0f} / {100 * noise.mean():.0f}"
 
     rows = []
-    for name, methods in (("Natural", [OURS, "Defaults"]), ("Simple", ["Simple gradient"])):
+    for name, methods in (("Natural", ["Defaults"]), ("Simple", ["Simple gradient"])):
         for regime in ("labelled", "unlabelled"):
             chosen = runs[runs.method.isin(methods) & (runs.regime == regime)]
             chosen = chosen.drop_duplicates(["task", "seed"])
@@ -109,8 +109,8 @@ def main() -> None:
     if {OURS, *ALONE} <= done:
         for regime, more in (("labelled", []), ("unlabelled", TAUGHT)):
             print(comparison(errors(runs, regime), [*ALONE, "Distillation", *more]), end="\n\n")
-        print(selection(runs), end="\n\n")
     if "Defaults" in done:
+        print(selection(runs), end="\n\n")
         print(ablation(runs), end="\n\n")
     if "Every row" in done:
         print(sparse(runs))

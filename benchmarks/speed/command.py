@@ -33,18 +33,18 @@ class Run(NamedTuple):
     output: str
 
 
-def run(tree: Path, arguments: list[object], status: int = 0) -> Run:
+def run(tree: Path, arguments: list[object], status: int = 0, program: list[str] = PROGRAM) -> Run:
     """Run a tree's command. The output is its standard output, or its errors if it is to fail."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         child = subprocess.Popen(
-            [*PROGRAM, *map(str, arguments)], cwd=tree, stdout=out, stderr=errors
+            [*program, *map(str, arguments)], cwd=tree, stdout=out, stderr=errors
         )
         _, ending, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(ending)
         out.seek(0)
         errors.seek(0)
         if child.returncode != status:
-            sys.exit(f"{arguments[0]} ended with {child.returncode} in {tree}:\n{errors.read()}")
+            sys.exit(f"{arguments[:1]} ended with {child.returncode} in {tree}:\n{errors.read()}")
         output = (errors if status else out).read()
     return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output)
 

@@ -1,89 +1,80 @@
-"""Time, memory and verdicts of `keras-fame train`.
+"""The CPU time and memory of training, in this tree and in a released one.
 
-python -m benchmarks.tables real --data-dir DATA  # student-por.csv and gt_2011.csv, as they are
-python -m benchmarks.tables large                 # 500,000 generated rows of 50 columns
+    python -m benchmarks.tables.cost --data-dir DATA --release DIR [--cases ...]
+
+DIR is a checkout of the release. The two trees run side by side, each in a new process of this
+Python with one thread, so run it on an idle machine with two cores.
 """
 
 import argparse
+import inspect
 import json
 import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from benchmarks._common import markdown_table
+from benchmarks.speed.command import TABLES, run
 
-REAL = {
-    "student-por.csv": ["--target=G3", "--aux=G1,G2"],
-    "gt_2011.csv": ["--target=NOX", "--aux=AFDP,GTEP,TIT,TAT,CDP,CO"],
-}
-MODELS = ["percolated", "no_aux", "shuffled_aux", "linear", "boosting"]
+FITS = {"2250": (2_250, 250), "200000": (200_000, 22_222), "500000": (500_000, 500_000)}
+THREADS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
 
 
-def command(output: Path, *arguments: object) -> list[str]:
-    """Run `keras-fame`, and return its seconds and its peak resident memory."""
-    program, start = Path(sys.executable).with_name("keras-fame"), time.perf_counter()
-    redirect = (os.POSIX_SPAWN_OPEN, 1, str(output), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-    argv = [str(argument) for argument in (program, *arguments)]
-    _, status, usage = os.wait4(
-        os.posix_spawn(program, argv, os.environ, file_actions=[redirect]), 0
-    )
-    if status:
-        sys.exit(f"Failed: {' '.join(argv)}")
-    return [f"{time.perf_counter() - start:.0f} s", f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"]
+def fit(rows: int, labelled: int) -> None:
+    """Print the CPU seconds and the test error of a default fit, with whichever tree is at hand."""
+    from keras_fame.tabular import FaMeRegressor
 
-
-def train_and_predict(tables: dict[Path, list[str]], scratch: Path) -> None:
-    costs, errors = [], []
-    for table, flags in tables.items():
-        out, output = scratch / table.stem, scratch / "output.txt"
-        training = command(output, "train", table, *flags, "--out", out)
-        predicting = command(output, "predict", out, table)
-        report = json.loads((out / "report.json").read_text("utf-8"))
-        assert len(pd.read_csv(output)) == report["rows"]["all"]
-        costs.append([table.name, f"{report['rows']['all']:,}", *training, *predicting])
-        scores = [f"{report['scores'][model]['error']:.3f}" for model in MODELS]
-        errors.append([table.name, *scores, report["aux_effect"]])
-    print(markdown_table(["Table", "Rows", "train", "Peak", "predict", "Peak"], costs), end="\n\n")
-    print(markdown_table(["Held-out RMSE", *MODELS, "Verdict"], errors))
-
-
-def write_large(path: Path, rows: int = 500_000, chunk: int = 50_000) -> list[str]:
-    """Write 40 numbers, 4 categories, 5 auxiliary numbers and a target. Returns the flags."""
     random = np.random.default_rng(0)
-    weights = random.normal(size=(40, 5)) / 40**0.5
-    for start in range(0, rows, chunk):
-        x = random.normal(size=(chunk, 40))
-        hidden = np.tanh(x @ weights)
-        table = pd.DataFrame(100 + 20 * x).add_prefix("x").mask(random.random(x.shape) < 0.01)
-        table[[f"c{i}" for i in range(4)]] = random.choice(list("abcdefgh"), (chunk, 4))
-        table[[f"z{i}" for i in range(5)]] = hidden + random.normal(0, 0.1, hidden.shape)
-        table["y"] = hidden.sum(axis=1) + hidden[:, 0] * hidden[:, 1] + random.normal(0, 0.5, chunk)
-        table.round(4).to_csv(path, index=False, header=not start, mode="a")
-    return ["--target=y", "--aux=z0,z1,z2,z3,z4"]
+    x = random.normal(size=(rows + 5_000, 50)).astype("float32")
+    hidden = np.tanh(x[:, :40] @ random.normal(size=(40, 5)) / 40**0.5)
+    y = hidden.sum(axis=1) + hidden[:, 0] * hidden[:, 1] + random.normal(0, 0.5, len(x))
+    z = np.c_[hidden + random.normal(0, 0.1, hidden.shape), random.normal(size=(len(x), 18))]
+    start = time.process_time()
+    model = FaMeRegressor(random_state=0)
+    model.fit(x[:rows], y[:rows], aux=z[:rows], has_label=np.arange(rows) < labelled)
+    seconds = time.process_time() - start
+    print(seconds, np.sqrt(np.mean((model.predict(x[rows:]) - y[rows:]) ** 2)))
+
+
+def measure(case: str, tree: Path, data: Path) -> tuple[float, float, float]:
+    """Return the CPU seconds, the peak megabytes, and the RMSE on rows that were held out."""
+    if case in FITS:
+        # Only this function comes from this tree. The package is that of the working directory.
+        code = f"import time\nimport numpy as np\n{inspect.getsource(fit)}\nfit(*{FITS[case]})"
+        done = run(tree, [], program=[sys.executable, "-c", code])
+        seconds, error = map(float, done.output.split())
+        return seconds, done.megabytes, error
+    with tempfile.TemporaryDirectory() as scratch:
+        (target, aux), out = TABLES[case], Path(scratch, "model")
+        table = (data / "tables" / case).resolve()
+        done = run(tree, ["train", table, "--target", target, "--aux", aux, "--out", out])
+        report = json.loads((out / "report.json").read_text("utf-8"))
+    return done.cpu_seconds, done.megabytes, report["scores"][report["best"]]["error"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("part", choices=["real", "large"])
-    parser.add_argument("--data-dir", type=Path, help="holds tables/")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data-dir", type=Path, required=True, help="holds tables/")
+    parser.add_argument("--release", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--cases", nargs="+", choices=[*FITS, *TABLES], default=[*FITS, *TABLES])
     args = parser.parse_args()
-    if args.part == "real" and args.data_dir is None:
-        parser.error("real needs --data-dir")
-
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        if args.part == "real":
-            tables = {args.data_dir / "tables" / name: flags for name, flags in REAL.items()}
-        else:
-            tables = {scratch / "large.csv": write_large(scratch / "large.csv")}
-        train_and_predict(tables, scratch)
+    os.environ.update(dict.fromkeys(THREADS, "1"))
+    os.environ.pop("PYTHONPATH", None)
+    trees = [args.release, Path(__file__).parents[2]]
+    pairs = [f"{what}: {tree}" for what in ("CPU", "Peak", "RMSE") for tree in ("release", "now")]
+    print(markdown_table(["Case", "Ratio", *pairs], []))
+    for case in args.cases:
+        with ThreadPoolExecutor(2) as pool:
+            results = pool.map(measure, [case] * 2, trees, [args.data_dir] * 2)
+            seconds, peaks, errors = zip(*results, strict=True)
+        cells = [case, f"{seconds[1] / seconds[0]:.2f}", *(f"{s:.0f} s" for s in seconds)]
+        cells += [*(f"{peak / 1000:.2f} GB" for peak in peaks), *(f"{e:.3f}" for e in errors)]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

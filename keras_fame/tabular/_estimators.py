@@ -264,10 +264,11 @@ class Job(NamedTuple):
 
 def adopt(estimator: FaMeEstimator, trained: Trained, data: Data) -> None:
     """Give an estimator the attributes of one that was fitted on this data."""
-    vars(estimator).pop("feature_names_in_", None)
+    attributes: Any = vars(estimator)
+    attributes.pop("feature_names_in_", None)
     if data.named:
         estimator.feature_names_in_ = np.array(data.main.columns, object)
-    vars(estimator).update(
+    attributes.update(
         data.task.fitted_attributes(),
         model_=trained.served.model,
         checked_model_=trained.served.checked_model,

@@ -19,8 +19,7 @@ def without_wild_values(
     A row goes if its target is wild. It also goes for a wild main value, without which its target
     would look wrong, unless there are so many columns that too many rows have one.
     """
-    outputs = targets.reshape(len(targets), -1).T
-    outputs = list(np.where(has_label, outputs, np.nan))
+    outputs = list(np.where(has_label, targets.reshape(len(targets), -1).T, np.nan))
     main, lost = _blanked(main, outputs)
     lost &= lost.mean() <= _MOST_ROWS_LOST
     if targets.dtype.kind == "f":

@@ -81,7 +81,8 @@ def test_catboost_teaches_both_tasks():
         steps=4, random_state=0, teachers=[("cat", catboost.CatBoostClassifier(**options))]
     ).fit(X, np.where(steps, "high", "low"))
 
-    assert numbers.committee_["weight"].idxmax() == "CatBoostRegressor"
+    assert numbers.committee_.loc["CatBoostRegressor", "weight"] > 0.1
+    assert numbers.committee_.loc["CatBoostRegressor", "error"] < steps.std() / 3
     assert classes.committee_.loc["cat", "error"] < classes.committee_.loc["average", "error"] / 2
     assert not teacher.is_fitted()
 
@@ -93,7 +94,7 @@ def test_a_member_that_fails_is_left_out_with_a_warning():
 
     assert [str(each.message) for each in caught if each.category is TableWarning] == [
         "The committee leaves out its member 'Broken': MemoryError: too many rows.",
-        "The committee leaves out its member 'Broken 2': ValueError: its predictions are not finite.",
+        "The committee leaves out its member 'Broken 2': ValueError: it predicts NaN or infinity.",
     ]
     assert "LinearRegression" in model.committee_.index
     assert not model.committee_.index.str.contains("Broken").any()

@@ -14,7 +14,7 @@ EXCEPTIONS = {
     },
 }
 
-pytestmark = pytest.mark.usefixtures("eager")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("eager")]
 
 
 @parametrize_with_checks(

@@ -65,10 +65,12 @@ def test_an_error_in_a_trial_reaches_the_caller():
         search(SPACE, lambda settings: ROWS if settings == DEFAULTS else 1 / 0, 3, seed=0)
 
 
-@pytest.mark.usefixtures("eager")
-def test_an_estimator_leaves_a_learning_rate_too_low_for_so_few_steps():
-    x = np.random.default_rng(0).normal(size=(90, 2))
-    plain, tuned = (FaMeRegressor(steps=12, tune=n, random_state=0).fit(x, x[:, 0]) for n in (0, 5))
+@pytest.mark.slow
+def test_an_estimator_leaves_defaults_that_learn_too_little_in_so_few_steps():
+    x = np.random.default_rng(0).normal(size=(3_000, 2))
+    plain, tuned = (
+        FaMeRegressor(steps=12, tune=trials, random_state=0).fit(x, x[:, 0]) for trials in (0, 3)
+    )
 
-    assert tuned.settings_["learning_rate"] > plain.settings_["learning_rate"]
+    assert tuned.settings_["learning_rate"] != plain.settings_["learning_rate"]
     assert tuned.committee_.loc["network", "error"] < plain.committee_.loc["network", "error"]

@@ -243,7 +243,7 @@ def _attempt(
     def checked(x: np.ndarray) -> np.ndarray:
         answers = np.asarray(answer(x), "float32").reshape(len(x), examples.task.outputs)
         if not np.isfinite(answers).all():
-            raise ValueError("its predictions are not finite")
+            raise ValueError("it predicts NaN or infinity")
         return answers
 
     try:

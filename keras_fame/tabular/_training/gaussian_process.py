@@ -81,7 +81,7 @@ def _ridge(
     """Raise the penalty while held-out blocks gain. Return the solution and their predictions."""
     blocks, weighted = list(examples.held_out()), design * examples.weights[:, None]
     moments = [(weighted[b].T @ design[b], weighted[b].T @ y[b]) for b in blocks]
-    gram, moment = map(sum, zip(*moments, strict=True))
+    gram, moment = (np.sum(parts, axis=0) for parts in zip(*moments, strict=True))
 
     def solve(gram: np.ndarray, moment: np.ndarray, penalty: np.ndarray) -> np.ndarray:
         factor = cho_factor(gram + np.diag(penalty), check_finite=False)

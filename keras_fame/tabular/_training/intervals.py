@@ -63,7 +63,9 @@ class Intervals:
         scores = np.sort(np.maximum(-scaled / sides[0], scaled / sides[1]), axis=0).T
         kept = np.linspace(0, len(x) - 1, min(len(x), _STORED_SCORES)).round().astype(int)
         observations = min(observations, len(kept))
-        served = Calibration(scores[:, kept], observations).quantile(SERVED_COVERAGE) + 1e-9
+        served = (
+            Calibration(scores[:, kept].tolist(), observations).quantile(SERVED_COVERAGE) + 1e-9
+        )
         self._sides = (sides * served + unseen.task.resolution()).astype("float32")
         stored = (scores[:, kept] / served[:, None]).round(4)
         self.calibration = Calibration(stored.tolist(), observations)

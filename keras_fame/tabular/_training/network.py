@@ -131,10 +131,7 @@ def _untrained(task: Task, settings: NetworkSettings, seed: int) -> PercolativeM
         hidden("hidden_1", 1, 0.1),
         keras.layers.Dense(task.outputs, kernel_initializer=initializer(3), name="head"),
         percolative_network=hidden("hidden_2", 2, 1.0),
-        selection=settings.selection,
         seed=seed,
-        gate_cost=settings.gate_cost,
-        distillation_weight=settings.distillation_weight,
-        adversarial_step=settings.adversarial_step,
         name="network",
+        **settings.of_percolation(),
     )

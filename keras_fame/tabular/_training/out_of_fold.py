@@ -48,7 +48,7 @@ class OutOfFold:
 
 
 def stack(models: Sequence[OutOfFold], seed: int) -> np.ndarray:
-    """Convex weights with the least squared error, averaged over random reweightings of the rows."""
+    """Convex weights with the least squared error, averaged over random weightings of the rows."""
     errors = np.stack([model.answers - model.truth for model in models], axis=-1)
     products = np.einsum("rom,ron->rmn", errors, errors, dtype=float)
     random, count = np.random.default_rng(seed), len(models)

@@ -5,7 +5,7 @@ import inspect
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from keras_fame.percolation import PercolativeModel
 
@@ -27,6 +27,12 @@ class NetworkSettings:
     adversarial_step: float = _MODEL_DEFAULTS["adversarial_step"].default
     distillation_weight: float = _MODEL_DEFAULTS["distillation_weight"].default
     gate_cost: float = _MODEL_DEFAULTS["gate_cost"].default
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, **values)
+
+    def of_percolation(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name in _MODEL_DEFAULTS}
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Recipe:
             weight_decay=round(float(0.13 * plenty**-0.5), 3),
             selection=self.selection,
         )
-        return dataclasses.replace(defaults, **self.network)  # type: ignore[arg-type]
+        return defaults.changed(self.network)
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,7 @@ def named_teachers(teachers: Any, method: str) -> dict[str, Any]:
         name, teacher = entry if is_pair else (type(entry).__name__, entry)
         if isinstance(teacher, type) or not (hasattr(teacher, "fit") and hasattr(teacher, method)):
             raise ValueError(
-                f"Each of teachers must be an instance with fit and {method}, but {teacher!r} is not."
+                f"Each of teachers must be an instance with fit and {method}, unlike {teacher!r}."
             )
         named[f"{name} {len(named) + 1}" if name in named else str(name)] = teacher
     return named

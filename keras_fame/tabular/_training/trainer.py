@@ -71,7 +71,7 @@ class Trainer:
         rows, labels = table.rows, int(table.rows.has_label.sum())
         settings = recipe.network_settings(labels)
         tuned = self._tune(rows, settings, recipe.tune, seed) if recipe.tune else {}
-        settings = dataclasses.replace(settings, **tuned)
+        settings = settings.changed(tuned)
         network, held_out = self.short_run(rows, settings, seed)
 
         self._progress("convening the committee", 0)
@@ -97,7 +97,7 @@ class Trainer:
         return self._network(seen, _shortened(settings), seed, "percolating"), held_out
 
     def finished(self, panel: Panel, rows: Rows, settings: NetworkSettings, seed: int) -> Panel:
-        """Train in full a network that has earned it, unless it would memorize few, noisy labels."""
+        """Train in full a network that has earned it, unless it would memorize noisy labels."""
         share = panel.share
         if rows.task.teaches_itself and share > _HOPELESS and not rows.has_label.all():
             share += _SELF_TEACHING_BONUS * (1 - share)  # That gain needs more than a short run.
@@ -138,7 +138,7 @@ class Trainer:
         parts, numbers = rows.validation_parts()[:_TRIAL_FOLDS], itertools.count(1)
 
         def losses(trial: dict[str, Any]) -> np.ndarray:
-            settings = _shortened(dataclasses.replace(defaults, **trial))
+            settings = _shortened(defaults.changed(trial))
             stage, found = f"trial {next(numbers)} of {trials}", []
             for part in parts:
                 network = self._network(rows.take(~part), settings, seed, stage)

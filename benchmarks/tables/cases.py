@@ -1,0 +1,49 @@
+"""Single cases: a noise-free curve among idle columns, and a sensor calibrated for a short time.
+
+python -m benchmarks.tables.cases --data-dir DATA
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from benchmarks._common import markdown_table
+from benchmarks._estimators import fitted
+from benchmarks.tables.suite import read
+from keras_fame.tabular import FaMeRegressor
+
+
+def rmse(model, x, y) -> str:
+    return f"{np.sqrt(np.mean((model.predict(x) - y) ** 2)):.3f}"
+
+
+def quadratic():
+    x = np.random.default_rng(0).normal(size=(4_000, 20))
+    y = 2 * x[:, 0] + x[:, 1] ** 2
+    seen, new = (x[:2_000], y[:2_000]), (x[2_000:], y[2_000:])
+    yield "Quadratic", "keras-fame", rmse(fitted(FaMeRegressor(random_state=0), *seen), *new)
+    yield "Quadratic", "Boosting", rmse(HistGradientBoostingRegressor().fit(*seen), *new)
+
+
+def calibration(data: Path):
+    table, roles = read("air_quality", data)
+    x, z, y = table[roles["main"]], table[roles["aux"]], table[roles["target"]]
+    hours = np.arange(len(table))
+    for name, aux in (("With `aux`", z), ("Without", None)):
+        model = fitted(FaMeRegressor(random_state=0), x, y, aux, hours < 240, None, hours)
+        yield "Air quality", name, rmse(model, x[240:], y[240:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data-dir", type=Path, required=True, help="holds suite/")
+    warnings.filterwarnings("ignore", r".*unlike the training rows")
+    rows = [*quadratic(), *calibration(parser.parse_args().data_dir)]
+    print(markdown_table(["Case", "Model", "RMSE"], rows))
+
+
+if __name__ == "__main__":
+    main()
