@@ -9,7 +9,7 @@
 Both steps are repeated for each fold without its rows, so that what is out of fold stays unseen.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -110,7 +110,9 @@ class Sitting:
         estimators: Mapping[str, Any],
         n_jobs: int | None,
         seed: int,
+        progress: Callable[[float], None],
     ) -> None:
+        self._progress = progress
         self.rows, self.queries, self.n_jobs, self.seed = rows, queries, n_jobs, seed
         self.labels = int(rows.has_label.sum())
         self.families = dict(_FAMILIES)
@@ -129,13 +131,12 @@ class Sitting:
         """`measured` is the share of the auxiliary columns that each row has."""
         rows = self.rows
         labels = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
-        spare = ~rows.has_label & (measured > 0)
-        if aux is None or (self.labels >= MANY_LABELS and spare.sum() < self.labels / 10):
+        if aux is None:
             seats = self._seats(self.families | self.guests, main, labels, True)
             return self._weighed(self._vote(seats))
 
         # With few rows to teach on, the families that learn from labels alone may do better.
-        stay = spare.sum() < self.labels
+        stay = (~rows.has_label & (measured > 0)).sum() < self.labels
         both = {**self.families, **self.guests, "linear": sparse_linear}
         del both["average"]
         aux_only = {name: both[name] for name in ("linear", "Gaussian process")}
@@ -169,18 +170,18 @@ class Sitting:
 
     def _vote(self, seats: list[_Seat]) -> dict[str, _Votes]:
         """Fit every seat on every split, and leave out those that fail."""
-        jobs = (
-            joblib.delayed(_attempt)(
-                seat.member,
-                self._examples(seat, number),
-                seat.view.x,
-                self.queries if seat.answers_queries and self._counts(number) else None,
-            )
-            for seat in seats
-            for number in range(len(self.splits))
-        )
+
+        def jobs() -> Iterator[Any]:
+            for done, seat in enumerate(seats):
+                self._progress(done / len(seats))
+                for number in range(len(self.splits)):
+                    is_asked = seat.answers_queries and (len(self.held_out) > 1 or number == 1)
+                    queries = self.queries if is_asked else None
+                    examples = self._examples(seat, number)
+                    yield joblib.delayed(_attempt)(seat.member, examples, seat.view.x, queries)
+
         with threadpool_limits(1, "blas"):
-            results = iter(joblib.Parallel(self.n_jobs, prefer="threads")(jobs))
+            results = iter(joblib.Parallel(self.n_jobs, prefer="threads")(jobs()))
         votes = {}
         for seat in seats:
             parts = [next(results) for _ in self.splits]
@@ -191,9 +192,6 @@ class Sitting:
             mean = np.mean(answers, axis=0) if answers else np.zeros(0)
             votes[seat.name] = _Votes(np.array([part[0] for part in parts]), mean)
         return votes
-
-    def _counts(self, number: int) -> bool:
-        return len(self.held_out) > 1 or number == 1
 
     def _examples(self, seat: _Seat, number: int) -> Examples:
         rows, view = self.rows, seat.view

@@ -1,7 +1,9 @@
 """One table's rows, encoded, and the share of them that each stage of training can afford."""
 
 import dataclasses
+from collections.abc import Callable
 
+import joblib
 import keras
 import numpy as np
 
@@ -10,6 +12,7 @@ from keras_fame.tabular._encoder import Encoder
 from keras_fame.tabular._training.auxiliary import gated_input, teachers_view
 from keras_fame.tabular._training.committee import Committee, Sitting, View
 from keras_fame.tabular._training.made_up import made_up_rows
+from keras_fame.tabular._training.members import MANY_LABELS
 from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.recipe import Recipe
 from keras_fame.tabular._training.rows import Rows, at_most
@@ -64,8 +67,15 @@ class Table:
         return len(real), np.concatenate([real, made_up])
 
     def committee(
-        self, queries: np.ndarray, selected: np.ndarray, recipe: Recipe, seed: int
+        self,
+        queries: np.ndarray,
+        selected: np.ndarray,
+        recipe: Recipe,
+        seed: int,
+        untaught: dict[str, Committee] | None = None,
+        progress: Callable[[float], None] = lambda done: None,
     ) -> Committee:
+        """`untaught` keeps the last committee without teachers, which a comparison needs thrice."""
         has_label, room = self.rows.has_label, self._room(_COMMITTEE_ROWS)
         scored = has_label & (self.rows.folds == 0)
         pools = (scored, room), (has_label & ~scored, room), (~has_label, room // 4)
@@ -74,9 +84,16 @@ class Table:
         aux, measured = None, np.zeros(len(rows))
         if self.data.aux is not None and selected.any():
             aux, measured = teachers_view(self.data.aux.iloc[sample, selected], rows)
-        sitting = Sitting(rows, queries, recipe.teachers, recipe.n_jobs, seed)
+        labels, spare = rows.has_label.sum(), (~rows.has_label & (measured > 0)).sum()
+        if labels >= MANY_LABELS and spare < labels / 10:
+            aux = None  # Teachers would have next to nothing to add to the labels.
+        sitting = Sitting(rows, queries, recipe.teachers, recipe.n_jobs, seed, progress)
         main = View(rows.features, sources, np.zeros(len(sources), bool))
-        committee = sitting.convene(main, aux, measured)
+        kept = untaught if aux is None and untaught is not None else {}
+        key = joblib.hash((rows, sources, queries, list(recipe.teachers), seed))
+        committee = kept.get(key) or sitting.convene(main, aux, measured)
+        kept.clear()
+        kept[key] = committee
         members = {
             name: dataclasses.replace(each, rows=sample[each.rows])
             for name, each in committee.members.items()

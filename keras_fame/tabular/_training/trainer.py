@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ import pandas as pd
 
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._encoder import in_batches
+from keras_fame.tabular._training.committee import Committee
 from keras_fame.tabular._training.network import Network, fit_network
 from keras_fame.tabular._training.panel import Panel
 from keras_fame.tabular._training.recipe import Choices, NetworkSettings, Recipe
@@ -56,11 +58,12 @@ class Trained:
 
 
 class Trainer:
-    """Trains one model after another, reusing the training steps that it has traced."""
+    """Trains one model after another, reusing its traces and any committee that repeats."""
 
     def __init__(self, progress: Progress | None = None) -> None:
         self._progress = progress or (lambda stage, share: None)
         self._traces = Traces()
+        self._untaught: dict[str, Committee] = {}
 
     def train(self, data: Data, recipe: Recipe, seed: int) -> Trained:
         with full_precision():
@@ -74,9 +77,15 @@ class Trainer:
         settings = settings.changed(tuned)
         network, held_out = self.short_run(rows, settings, seed)
 
-        self._progress("convening the committee", 0)
         real, queries = table.queries(seed)
-        committee = table.committee(queries, network.selected_aux, recipe, seed)
+        committee = table.committee(
+            queries,
+            network.selected_aux,
+            recipe,
+            seed,
+            self._untaught,
+            functools.partial(self._progress, "convening the committee"),
+        )
         panel = self.finished(Panel.of(committee, network, rows, held_out), rows, settings, seed)
         answers = panel.answer(queries)
         student = self.student(table, queries, answers, settings, seed)
