@@ -58,6 +58,12 @@ class Calibration:
                 f"{known:,}. Ask for at most {math.floor(1e4 * known / (known + 1)) / 1e4:g}, or "
                 "train with more labels."
             )
+        if self.observations < needed:
+            warn(
+                f"A coverage of {coverage:g} needs {needed:,} held-out groups or stretches of "
+                f"time, and this model had {self.observations:,}. The bounds reach the largest "
+                "error in those, and others may exceed it more often."
+            )
 
 
 @dataclass(frozen=True)

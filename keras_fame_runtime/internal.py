@@ -25,6 +25,7 @@ from keras_fame_runtime._schema import (
     Column,
     check_size,
     describe,
+    is_identifier,
     select,
     to_matrix,
 )
@@ -65,6 +66,7 @@ __all__ = [
     "evaluate",
     "find_columns",
     "is_frame",
+    "is_identifier",
     "kind_of",
     "numeric_codes",
     "quoted",

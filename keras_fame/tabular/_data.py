@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from keras_fame.tabular._copies import groups_of_copies
 from keras_fame.tabular._frames import as_frame, durations_in_seconds, has_names
 from keras_fame.tabular._task import Classification, Regression, Task
 from keras_fame.tabular._wild import without_wild_values
@@ -131,7 +132,9 @@ def read_data(
     main, aux, is_wild = without_wild_values(main, aux, targets, has_label)
     weights[is_wild] = 0
     has_label = _enough(has_label & (weights > 0))
-    task: Task = Regression.of(values)
+    if groups is None and time is None:
+        groups = groups_of_copies(main, targets, has_label)
+    task: Task = Regression.of(targets[has_label])
     if classes is not None:
         known = targets[has_label], weights[has_label]
         task = Classification(classes, _class_weights(class_weight, classes, *known))

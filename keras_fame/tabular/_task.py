@@ -96,8 +96,8 @@ class Task(abc.ABC):
         return answers
 
     @abc.abstractmethod
-    def error(self, mean_loss: float) -> float:
-        """The mean of `row_losses` as people read it: the RMSE in the target's units, or as is."""
+    def error(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+        """That loss as people read it: the RMSE in the targets' units, or the mean log loss."""
 
     @abc.abstractmethod
     def mistakes(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -186,8 +186,9 @@ class Regression(Task):
     def to_output(self, answers: np.ndarray) -> np.ndarray:
         return self.mean + self.spread * answers
 
-    def error(self, mean_loss: float) -> float:
-        return float(np.sqrt(mean_loss * self.unit()))
+    def error(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+        squares = self.row_losses(self.spread * answers, self.spread * truth)
+        return float(np.sqrt(np.average(squares, weights=weights)))
 
     def mistakes(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return self.row_losses(answers, truth)
@@ -271,8 +272,8 @@ class Classification(Task):
     def row_losses(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return -(truth * np.log(np.maximum(answers, _LEAST_PROBABILITY))).sum(axis=1)
 
-    def error(self, mean_loss: float) -> float:
-        return mean_loss
+    def error(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+        return float(np.average(self.row_losses(answers, truth), weights=weights))
 
     def mistakes(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return (answers.argmax(axis=1) != truth.argmax(axis=1)).astype(float)

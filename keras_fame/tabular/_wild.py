@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime.internal import are_wild, as_floats, kind_of
+from keras_fame_runtime.internal import are_wild, as_floats, is_identifier, kind_of
 
 _MOST_ROWS_LOST = 0.05
 _LEAST_EXPLAINED = 3
@@ -24,7 +24,7 @@ def without_wild_values(
     lost &= lost.mean() <= _MOST_ROWS_LOST
     if targets.dtype.kind == "f":
         for output in outputs:
-            columns = (_as_numbers(values) for _, values in main.items())
+            columns = (_as_numbers(values) for _, values in main.items() if _can_explain(values))
             lost |= _unexplained(output, (np.where(has_label, c, np.nan) for c in columns))
     return main, None if aux is None else _blanked(aux, outputs)[0], lost
 
@@ -32,7 +32,7 @@ def without_wild_values(
 def _blanked(table: pd.DataFrame, outputs: list[np.ndarray]) -> tuple[pd.DataFrame, np.ndarray]:
     table, rows = table.copy(deep=False), np.zeros(len(table), bool)
     for name, values in list(table.items()):
-        is_number = kind_of(values) in ("number", "date")
+        is_number = kind_of(values) in ("number", "date") and not is_identifier(values)
         if is_number and (wild := _unexplained(as_floats(values), outputs)).any():
             table[name], rows = values.mask(wild), rows | wild
     return table, rows
@@ -41,13 +41,20 @@ def _blanked(table: pd.DataFrame, outputs: list[np.ndarray]) -> tuple[pd.DataFra
 def _unexplained(values: np.ndarray, others: Iterable[np.ndarray]) -> np.ndarray:
     """The wild values, or none if their rows stand together in another column: a rare regime."""
     wild = are_wild(values)
-    for other in others if wild.sum() >= _LEAST_EXPLAINED else ():
+    if len(np.unique(values[wild])) < _LEAST_EXPLAINED:  # One value, repeated, is a code.
+        return wild
+    for other in others:
         theirs = other[wild & ~np.isnan(other)]
         if len(theirs) >= _LEAST_EXPLAINED:
             alike = (other >= theirs.min()) & (other <= theirs.max())
             if alike.sum() <= 2 * len(theirs):
                 return np.zeros_like(wild)
     return wild
+
+
+def _can_explain(values: pd.Series) -> bool:
+    """A fault fills consecutive rows too, so their dates and numbers show nothing."""
+    return kind_of(values) not in ("date", "time") and not is_identifier(values)
 
 
 def _as_numbers(values: pd.Series) -> np.ndarray:

@@ -14,6 +14,8 @@ from keras_fame_runtime.internal import Column
 _RANGED = ("number", "boolean")
 """Dates and times have no range, since new rows are later by nature."""
 _RANGE_MARGIN, _SMALL_SAMPLE_MARGIN = 0.15, 10
+_WIDE_TABLE_MARGIN = 0.12
+"""For each tenfold beyond 10 columns, each of which is another chance of a false alarm."""
 _USUAL_GAP_SHARE, _MOSTLY_MISSING = 0.005, 0.79
 _MOST_FEATURES = 48
 _VARIANCE_FLOORS = (0.02, 0.15)
@@ -97,6 +99,7 @@ class Familiarity:
             for extreme in (np.fmin, np.fmax)
         )
         margin = _RANGE_MARGIN + _SMALL_SAMPLE_MARGIN / np.maximum(len(matrix) - gaps, 10)
+        margin += _WIDE_TABLE_MARGIN * max(np.log10(len(columns) / 10), 0)
         reach = (0.5 + margin) * (high - low) + 1e-5 * np.abs(high) + 1e-30
         is_ranged = known & np.array([column.kind in _RANGED for column in columns])
         self._middle = ((low + high) / 2).astype("float32")

@@ -2,9 +2,11 @@
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
+from sklearn.utils.extmath import randomized_svd
 
 _NEIGHBOURS, _POOL = 10, 4_000
 _MOST_NOISE = 0.7
+_ROWS_PER_DIRECTION, _MOST_DIRECTIONS = 4, 200
 
 
 def made_up_rows(
@@ -30,4 +32,19 @@ def made_up_rows(
     noise = (pool[first] - pool[second]) * uniform(_MOST_NOISE / 2**0.5)
     moved = row + uniform(0.5) * (neighbour - row) + noise
     swapped = (random.random((count, sources.max() + 1)) < 0.3)[:, sources]
+    if unseen := _unseen_spread(pool[:, ~is_discrete]):
+        moved += unseen * random.standard_normal(moved.shape, "float32")
     return np.where(is_discrete, np.where(swapped, neighbour, row), moved)
+
+
+def _unseen_spread(x: np.ndarray) -> float:
+    """How far new rows lie outside the directions that so few rows establish, for each feature.
+
+    With many columns, rows made of real ones alone would never show the student those directions.
+    """
+    if len(x) >= _ROWS_PER_DIRECTION * x.shape[1] or len(x) < 2:
+        return 0.0
+    new, seen = np.split(x.astype(float), [max(len(x) // 5, 1)])
+    count = int(np.clip(len(x) // _ROWS_PER_DIRECTION, 1, _MOST_DIRECTIONS))
+    directions = randomized_svd(seen, count, random_state=0)[2]
+    return float(np.sqrt(np.square(new - new @ directions.T @ directions).mean()))

@@ -37,7 +37,7 @@ class OutOfFold:
 
     def error(self) -> float:
         """The RMSE in the target's units, or the log loss."""
-        return self.task.error(float(np.average(self.losses(), weights=self.weights)))
+        return self.task.error(self.answers, self.truth, self.weights)
 
     def answering(self, answers: np.ndarray) -> Self:
         return dataclasses.replace(self, answers=answers)

@@ -28,6 +28,7 @@ class Rows:
         aux: Raw float32 auxiliary input with NaN for "not measured": `[rows, columns]` with one
             gate for each column, a dict of such arrays with one gate for each key, or `None`.
         is_ordered: Whether the folds are blocks of time or whole groups, whose rows err together.
+        is_grouped: Whether they are whole groups, of which one fold may hold too few.
     """
 
     task: Task
@@ -38,6 +39,7 @@ class Rows:
     folds: np.ndarray
     aux: np.ndarray | dict[str, np.ndarray] | None
     is_ordered: bool
+    is_grouped: bool
 
     def __len__(self) -> int:
         return len(self.features)
@@ -49,7 +51,10 @@ class Rows:
     def validation_parts(self) -> list[np.ndarray]:
         """Masks of the rows to hold out in turn: each fold, or with many labels just the first."""
         is_few = self.has_label.sum() <= _CROSS_VALIDATED_LABELS and self.fold_count <= FOLDS
-        return [self.folds == fold for fold in range(self.fold_count if is_few else 1)]
+        return [
+            self.folds == fold
+            for fold in range(self.fold_count if is_few or self.is_grouped else 1)
+        ]
 
     def take(self, index: np.ndarray) -> Self:
         arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray | dict)}

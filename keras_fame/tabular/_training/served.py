@@ -90,6 +90,9 @@ def _effects(
     """How far each score moves when a column goes missing, `[columns, outputs]`."""
     count = int(np.clip(_EFFECT_VALUES // (columns * features.shape[1]), 4, _EFFECT_ROWS))
     x = features[:: 1 + len(features) // count]
-    without = np.concatenate([x * (sources != column) for column in range(-1, columns)])
-    scores = in_batches(student, without, x.shape[1]).reshape(columns + 1, len(x), -1)
-    return np.sqrt(np.square(scores[1:] - scores[0]).mean(axis=1))
+    whole, effects = in_batches(student, x, x.shape[1]), []
+    for part in np.array_split(np.arange(columns), 1 + columns * x.size // _EFFECT_VALUES):
+        without = np.concatenate([x * (sources != column) for column in part])
+        scores = in_batches(student, without, x.shape[1]).reshape(len(part), len(x), -1)
+        effects.append(np.sqrt(np.square(scores - whole).mean(axis=1)))
+    return np.concatenate(effects)

@@ -50,7 +50,7 @@ def assign_folds(
 def training_folds(data: Data, seed: int) -> tuple[np.ndarray, bool]:
     """A fold for every row, and whether the folds follow groups or time."""
     labelled, strata = data.has_label, data.task.strata(data.targets)
-    count = max(FOLDS, int(labelled.sum()) // _MOST_FOLD_LABELS)
+    count = max(FOLDS, int(labelled.sum()) // _MOST_FOLD_LABELS) if data.groups is None else FOLDS
     folds = assign_folds(
         labelled, count, strata=strata, groups=data.groups, time=data.time, seed=seed
     )

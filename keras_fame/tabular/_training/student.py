@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 from keras import ops
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 
 from keras_fame._types import Tensor
 from keras_fame.percolation import PercolativeModel
@@ -20,7 +20,7 @@ from keras_fame.tabular._training.traces import (
 
 _UNITS, _BATCH = 128, 128
 _BINS, _MOST_BINS = 8, 320
-_LINEAR_VALUES = 2_000_000
+_LINEAR_VALUES, _ROWS_PER_WEIGHT = 2_000_000, 20
 
 
 def fit_student(
@@ -38,9 +38,12 @@ def fit_student(
     The linear path is solved for, since gradient steps find no large weights on columns that
     nearly repeat each other.
     """
-    sample = slice(None, None, 1 + features.size // max(_LINEAR_VALUES, 2_000 * features.shape[1]))
+    width = features.shape[1]
+    sample = slice(None, None, 1 + len(features) // max(_LINEAR_VALUES // width, 8 * width))
     x, scores = features[sample].astype(float), task.scores(answers[sample])
-    ridge = Ridge(1e-8 * len(x), solver="cholesky").fit(x, scores)
+    is_determined = len(x) >= _ROWS_PER_WEIGHT * width
+    ridge = Ridge(1e-8 * len(x)) if is_determined else RidgeCV(np.logspace(-8, 1, 10) * len(x))
+    ridge.fit(x, scores)
     unit = task.score_unit(scores - ridge.predict(x).reshape(scores.shape))
 
     inputs = keras.Input(features.shape[1:], name="encoded")

@@ -21,7 +21,8 @@ from keras_fame.tabular._training.splits import clusters, training_folds
 from keras_fame_runtime.internal import describe, to_matrix
 
 _COMMITTEE_ROWS, _STUDENT_ROWS, _MADE_UP_ROWS = 40_000, 60_000, 8_000
-_MOST_VALUES = 6_000_000
+_COMMITTEE_VALUES, _STUDENT_VALUES = 4_000_000, 20_000_000
+_FRESH_ROWS = 300
 
 
 class Table:
@@ -43,28 +44,32 @@ class Table:
             )
         task = data.task.scaled_to(data.targets[data.has_label])
         folds, is_ordered = training_folds(data, seed)
+        truth = task.encode(data.targets).astype("float32", copy=False)
+        truth[~data.has_label] = 0
         self.rows = Rows(
             task,
             self.encoder.transform(self.matrix),
-            (task.encode(data.targets) * data.has_label[:, None]).astype("float32"),
+            truth,
             data.has_label,
             (data.weights / data.weights[data.has_label].mean()).astype("float32"),
             folds,
             None if data.aux is None else gated_input(data.aux),
             is_ordered,
+            is_ordered and data.groups is not None,
         )
 
-    def _room(self, most: int) -> int:
-        width = self.rows.features.shape[1] + 10 * self.rows.task.outputs
-        return int(np.clip(_MOST_VALUES // width, 2_000, most))
+    def _room(self, most: int, values: int) -> int:
+        width = self.rows.features.shape[1] + self.rows.task.outputs
+        return int(np.clip(values // width, 2_000, most))
 
-    def queries(self, seed: int) -> tuple[int, np.ndarray]:
-        """The rows on which the student learns, and how many of them, the first, are real."""
-        features, encoder = self.rows.features, self.encoder
-        real = features[at_most(self._room(_STUDENT_ROWS), np.ones(len(features), bool), seed)]
-        count = min(self._room(_MADE_UP_ROWS), 100 * len(real))
-        made_up = made_up_rows(real, encoder.sources, encoder.is_discrete, count, seed)
-        return len(real), np.concatenate([real, made_up])
+    def queries(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows on which the student learns, real and made up, and fresh ones to test it on."""
+        features, layout = self.rows.features, (self.encoder.sources, self.encoder.is_discrete)
+        every = np.ones(len(features), bool)
+        real = features[at_most(self._room(_STUDENT_ROWS, _STUDENT_VALUES), every, seed)]
+        count = min(self._room(_MADE_UP_ROWS, _STUDENT_VALUES), 100 * len(real))
+        made_up = made_up_rows(real, *layout, count + _FRESH_ROWS, seed)
+        return np.concatenate([real, made_up[:count]]), made_up[count:]
 
     def committee(
         self,
@@ -76,7 +81,7 @@ class Table:
         progress: Callable[[float], None] = lambda done: None,
     ) -> Committee:
         """`untaught` keeps the last committee without teachers, which a comparison needs thrice."""
-        has_label, room = self.rows.has_label, self._room(_COMMITTEE_ROWS)
+        has_label, room = self.rows.has_label, self._room(_COMMITTEE_ROWS, _COMMITTEE_VALUES)
         scored = has_label & (self.rows.folds == 0)
         pools = (scored, room), (has_label & ~scored, room), (~has_label, room // 4)
         sample = np.sort(np.concatenate([at_most(most, pool, seed) for pool, most in pools]))

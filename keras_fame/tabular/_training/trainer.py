@@ -77,9 +77,10 @@ class Trainer:
         settings = settings.changed(tuned)
         network, held_out = self.short_run(rows, settings, seed)
 
-        real, queries = table.queries(seed)
+        queries, fresh = table.queries(seed)
+        asked = np.concatenate([queries, fresh])
         committee = table.committee(
-            queries,
+            asked,
             network.selected_aux,
             recipe,
             seed,
@@ -87,13 +88,14 @@ class Trainer:
             functools.partial(self._progress, "convening the committee"),
         )
         panel = self.finished(Panel.of(committee, network, rows, held_out), rows, settings, seed)
-        answers = panel.answer(queries)
+        answers, expected = np.split(panel.answer(asked), [len(queries)])
         student = self.student(table, queries, answers, settings, seed)
 
-        # The student has seen these rows, so its errors are the committee's plus those of copying.
-        some = np.random.default_rng(seed).integers(real, size=len(panel.unseen.rows))
-        copied = rows.task.answers(in_batches(student, queries[some], queries.shape[1]))
-        unseen = panel.unseen.answering(panel.unseen.answers + copied - answers[some])
+        # The student has seen the labels. Its errors are the committee's plus those of copying.
+        slips = rows.task.answers(in_batches(student, fresh, fresh.shape[1])) - expected
+        unseen = panel.unseen.answering(
+            panel.unseen.answers + np.resize(slips, panel.unseen.answers.shape)
+        )
         choices = Choices(settings, tuned, panel.share)
         return Trained(table.columns, table.serve(student, unseen), network, panel.roll(), choices)
 
