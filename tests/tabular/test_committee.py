@@ -139,11 +139,14 @@ def test_class_weights_multiply_the_odds():
     np.testing.assert_allclose(odds["balanced"], usual_to_rare * odds["plain"], rtol=1e-4)
 
 
-@pytest.mark.parametrize("place", ["main", "target", "aux"])
-def test_one_wild_value_is_named_and_does_not_move_the_model(place):
+@pytest.mark.parametrize(
+    ("rows", "places"),
+    [([17], ["main"]), ([17], ["target"]), ([17, 18, 19], ["main", "target", "aux"])],
+)
+def test_wild_values_are_named_and_do_not_move_the_model(rows, places):
     table = pd.DataFrame(X, columns=["main", "b", "c"]).assign(target=Y, aux=CLEAN)
-    table.loc[17, place] = 9999
-    with pytest.warns(TableWarning, match="row 17: '9999' lies far outside"):
+    table.loc[rows, places] = 9999
+    with pytest.warns(TableWarning, match="row 17: '9999' lies far"):
         model = regressor().fit(table.iloc[:, :3], table["target"], table["aux"])
 
     assert rmse(model, pd.DataFrame(X, columns=["main", "b", "c"])) < 0.7
@@ -163,10 +166,31 @@ def test_labels_from_a_single_group_are_validated_at_random_with_a_warning():
         assert rmse(regressor().fit(X, Y, groups=np.zeros(100))) < 1
 
 
-def test_groups_that_differ_widen_the_intervals():
+def test_a_group_does_not_vouch_for_itself():
     groups = np.arange(100) // 10
     x = np.c_[X, RANDOM.normal(size=(10, 3))[groups]]  # Enough to recognize a group by.
     y = Y + RANDOM.normal(0, 10, 10)[groups]
-    whole, mixed = (regressor().fit(x, y, groups=g).committee_ for g in (groups, None))
+    model = regressor().fit(x, y, groups=groups)
+    whole, mixed = model.committee_, regressor().fit(x, y).committee_
 
+    with pytest.warns(TableWarning, match="needs 19 held-out groups .* this model had 10"):
+        model.predict_interval(x, 0.95)
     assert whole["error"].drop("network").min() > 2 * mixed["error"].drop("network").min()
+
+
+def test_with_as_many_columns_as_rows_the_student_still_copies_its_teachers():
+    x = np.random.default_rng(1).normal(size=(560, 60))
+    y = 2 * x[:, 0] + x[:, 1] ** 2 + x[:, 2] + 0.5 * np.random.default_rng(2).normal(size=560)
+    model = regressor().fit(x[:60], y[:60])
+    lower, upper = model.predict_interval(x[60:])
+
+    assert rmse(model, x[60:], y[60:]) < 0.8 * y.std()
+    assert np.mean((lower < y[60:]) & (y[60:] < upper)) > 0.8
+
+
+def test_copies_of_a_row_do_not_vouch_for_each_other():
+    noisy = CLEAN + 5 * np.random.default_rng(1).normal(size=100)
+    with pytest.warns(TableWarning, match="200 of 300 rows with a target repeat an earlier one"):
+        model = regressor().fit(np.tile(X, (3, 1)), np.tile(noisy, 3))
+
+    assert model.committee_["error"].drop("network").min() > 4
