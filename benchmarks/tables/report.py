@@ -62,7 +62,7 @@ def accuracy(part: dict[str, pd.DataFrame]) -> str:
         "Worst": lambda v: f"{v.max():.2f}",
         "Below 1": lambda v: f"{(v < 1).sum()} of {len(v)}",
     }
-    return as_markdown(table, "Table", summaries)
+    return as_markdown(table.dropna(axis="columns", how="all"), "Table", summaries)
 
 
 def each_peer(part: dict[str, pd.DataFrame]) -> str:
