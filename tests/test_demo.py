@@ -21,6 +21,8 @@ np.testing.assert_allclose(served, expected, atol=1e-4)
 np.testing.assert_allclose(lite, expected, atol=1e-4)
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

@@ -48,7 +48,12 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=name_of)
+def timed(page):
+    is_slow = page.name in ("auxiliary-inputs.md", "estimators.md", "tuning.md")
+    return pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("page", [timed(page) for page in PAGES if blocks_of(page)])
 def test_the_code_on_a_page_runs_and_prints_what_the_page_shows(page, capsys):
     names = {"__name__": "__main__"}
     for code, shown in blocks_of(page):
@@ -91,6 +96,7 @@ def figures(printed, template):
     return [float(figure.replace(",", "")) for figure in match.groups()]
 
 
+@pytest.mark.slow
 def test_the_fit_example_is_accurate_and_less_sure_when_wrong(run_example):
     printed = run_example("fit")
     accuracy, weights = figures(printed, "#% of held-out digits right, with # weights")
@@ -100,6 +106,7 @@ def test_the_fit_example_is_accurate_and_less_sure_when_wrong(run_example):
     assert if_wrong > 1.5 * if_right > 0
 
 
+@pytest.mark.slow
 def test_the_search_example_completes_its_trials_and_learns(run_example):
     printed = run_example("search")
     assert printed.lower().count("completed") == 3
@@ -147,6 +154,7 @@ def test_the_api_reference_matches_the_docstrings():
     assert write_api.PAGE.read_text() == write_api.page(), "Run `make docs`."
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_no_optional_part():
     code = "import sys, keras_fame; print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -167,7 +167,12 @@ class _StopAfter(keras.callbacks.Callback):
 
 def _split(data: tuple[Nest, Nest, Nest], share: float, seed: int) -> tuple[Nest, Nest]:
     """Divide `(x, y, sample_weight)` into training rows and labelled validation rows."""
-    data = keras.tree.map_structure(lambda leaf: None if leaf is None else as_array(leaf), data)
+
+    def array(leaf: Any) -> np.ndarray | None:
+        # What is no table, such as a dataset, gets the message below.
+        return None if leaf is None else as_array(leaf) if np.ndim(leaf) else np.zeros(())
+
+    data = keras.tree.map_structure(array, data)
     shapes = sorted({leaf.shape for leaf in keras.tree.flatten(data) if leaf is not None})
     if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
         raise ValueError(

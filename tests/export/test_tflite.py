@@ -56,6 +56,7 @@ def plant():
     return keras.Sequential([keras.Input((2,)), network, in_units]), x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quantization", QUANTIZATIONS)
 def test_quantization_keeps_columns_of_very_different_scales(plant, quantization, tmp_path, caplog):
     model, x = plant
@@ -244,6 +245,7 @@ def test_a_percolated_model_is_its_three_layers(percolated, rows, tmp_path):
     np.testing.assert_allclose(run(result, sensors=rows)["load"], percolated(rows), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_recurrent_layer_converts_once_the_batch_is_fixed(tmp_path):
     model = keras.Sequential([keras.Input((4, 3)), layers.GRU(3, name="memory"), FaMeDense(2)])
     with pytest.raises(ValueError, match=r"'memory' \(GRU\).*batch_size"):

@@ -147,6 +147,7 @@ def test_fit_moves_every_trainable_weight_and_draws_noise_in_every_step(jit_comp
     assert len(set(history["contrast_loss"])) == 1
 
 
+@pytest.mark.slow
 def test_a_saved_model_predicts_the_same_in_a_process_that_only_imports_the_package(tmp_path):
     model, x = all_side_by_side(seed=3)
     model(x, training=True)

@@ -52,6 +52,7 @@ def layer_cases(draw, rank):
     return arguments, factors, (channels, *positions) if is_first else (*positions, channels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", FORMS)
 @given(data=st.data())
 def test_at_inference_a_layer_is_the_stock_layer_with_its_kernel(rank, data):

@@ -100,6 +100,7 @@ def test_layer_regularizers_count_once_in_the_loss():
     np.testing.assert_allclose(history["loss"], 1e4 * np.sum(main.kernel.numpy() ** 2), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_without_shuffling_every_row_is_still_used():
     changed = Y.copy()
     changed[-1] += 5
@@ -107,6 +108,7 @@ def test_without_shuffling_every_row_is_still_used():
     assert not np.allclose(trained_weights(Y, **options), trained_weights(changed, **options))
 
 
+@pytest.mark.slow
 def test_steps_per_execution_changes_nothing():
     def traced(steps):
         compile = {"run_eagerly": False, "steps_per_execution": steps}
@@ -124,6 +126,7 @@ def test_xla_runs_every_phase_with_unlabelled_rows_and_metrics():
     assert model.evaluate(PARTLY_LABELLED, y, verbose=0)[1] == pytest.approx(mae, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision_trains_on_auxiliary_values_beyond_float16(policy):
     keras.config.set_dtype_policy(policy)

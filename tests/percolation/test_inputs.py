@@ -37,6 +37,7 @@ MAIN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("main", "network"), MAIN.values(), ids=MAIN)
 def test_any_main_input_trains_and_collapses(main, network):
     model = make(network())
@@ -78,6 +79,7 @@ AUX = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("aux", "network", "names"), AUX.values(), ids=AUX)
 def test_any_auxiliary_input_trains(aux, network, names):
     model = make(aux_network=network and network())
@@ -126,6 +128,7 @@ class Batches(keras.utils.PyDataset):
         return list(dataset().as_numpy_iterator())[index]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "options"),
     [

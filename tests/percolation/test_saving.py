@@ -12,6 +12,7 @@ def reloaded(model, folder):
     return keras.saving.load_model(folder / "model.keras")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [1, 3, 5, 7])
 @pytest.mark.filterwarnings("ignore:Training stopped")
 def test_a_model_saved_in_any_phase_goes_on_from_there(tmp_path, epochs):

@@ -65,6 +65,7 @@ def test_without_selection_every_gate_is_open_and_the_phase_is_skipped():
     assert model.gate_probabilities.tolist() == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_fit_exactly():
     def run(seed):
         keras.utils.set_random_seed(0)

@@ -59,6 +59,7 @@ def test_rows_with_neither_label_nor_auxiliary_value_change_nothing():
     assert with_them.unfamiliar(30 + 3 * X).all()
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_fit_whatever_the_jobs_the_policy_and_what_ran_between():
     first = regressor().fit(X, Y)
     other = FaMeRegressor(steps=4, random_state=1).fit(X, Y)
@@ -101,6 +102,7 @@ def test_a_member_that_fails_is_left_out_with_a_warning():
     assert rmse(model) < 1
 
 
+@pytest.mark.slow
 def test_a_member_too_costly_for_the_table_is_left_out_with_a_warning():
     wide = RANDOM.normal(size=(20, 801))
     with pytest.warns(TableWarning, match="'Gaussian process': it takes at most 800 features"):

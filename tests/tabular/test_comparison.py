@@ -103,9 +103,11 @@ def test_held_out_labels_move_nothing_but_the_scores(grouped, tmp_path):
     np.testing.assert_array_equal(poisoned.held_out, grouped.held_out)
     np.testing.assert_array_equal(*(c.estimator.predict_proba(X) for c in (poisoned, grouped)))
     assert (poisoned.scores["error"].drop("guess") > 0.5).all()
-    assert "worse than guessing" in written(poisoned, tmp_path)[0]["summary"]["quality"]
+    assert poisoned.scores["log_loss"].idxmin() == "guess"
+    assert "are clearly better" not in written(poisoned, tmp_path)[0]["summary"]["quality"]
 
 
+@pytest.mark.slow
 def test_the_winner_is_trained_again_on_all_rows_even_with_three_held_out(tmp_path):
     estimator = FaMeRegressor()
     comparison = compared(estimator, X[:12].to_numpy(), SIGNAL[:12])

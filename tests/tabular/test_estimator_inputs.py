@@ -32,6 +32,7 @@ def test_targets_of_any_scale_come_back_in_their_units():
     assert ((lower <= y) & (y <= upper)).mean(axis=0).min() > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("y", "has_label"),
     [
@@ -93,6 +94,7 @@ def test_a_date_may_arrive_as_unix_seconds_but_not_as_a_spreadsheet_serial(fitte
         fitted.predict(row.assign(day=45302))
 
 
+@pytest.mark.slow
 def test_times_as_text_are_ordered_as_dates():
     days = pd.Series(pd.date_range("2024-01-20", periods=30))
     written, parsed = (
@@ -103,6 +105,7 @@ def test_times_as_text_are_ordered_as_dates():
     np.testing.assert_array_equal(written, parsed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "y", "column", "warning"),
     [

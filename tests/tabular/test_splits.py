@@ -72,6 +72,7 @@ def test_a_test_groups_unlabelled_rows_do_not_train():
         next(LabelledKFold(9).split(X, Y, groups))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("eager")
 def test_named_scorers_are_right_with_labelled_folds():
     labels = np.where(HAS_LABEL, np.where(X[:, 0] > 0, "high", "low"), None)

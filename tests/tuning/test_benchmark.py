@@ -22,6 +22,7 @@ def network(before=(), after=()):
     return keras.Sequential([keras.Input((6,)), *before, Dense(8, "relu"), *after, Dense(3)])
 
 
+@pytest.mark.slow
 def test_without_noise_it_follows_fit_step_for_step():
     model = keras_fame.factorize(network(), noise_stddev=0, factors=0.5, max_norm=0.7)
     settings = QUIET | {"learning_rate": 0.05, "max_norm": 0.7, "adversarial_step": 0.2}
@@ -49,6 +50,7 @@ def test_without_noise_it_follows_fit_step_for_step():
         np.testing.assert_allclose(ours[0], theirs, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["fame", "dropout", "gaussian"])
 def test_its_noise_spreads_the_outputs_as_the_layers_do(kind):
     hidden = {"fame": [], "dropout": [Dropout(0.8)], "gaussian": [GaussianDropout(0.8)]}[kind]

@@ -190,6 +190,7 @@ def test_a_trial_that_worsens_keeps_its_best_epoch_and_exports(tmp_path, space):
     assert np.mean((prediction - Y[32:]) ** 2) == pytest.approx(trial.score, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", ["min", "max"])
 def test_diverged_trials_in_a_row_neither_end_the_search_nor_win(direction, tmp_path):
     objective = keras_tuner.Objective("val_loss", direction)
@@ -211,6 +212,7 @@ def test_divergence_keeps_bayesian_scores_on_one_scale(tmp_path):
     assert finite.score < diverged.score <= 2 * finite.score
 
 
+@pytest.mark.slow
 def test_hyperband_survives_promoting_a_diverged_trial(tmp_path):
     tuner = keras_tuner.Hyperband(hypermodel(), "val_loss", 2, factor=2, directory=tmp_path)
     with pytest.warns(UserWarning, match="diverged"):
@@ -221,6 +223,7 @@ def test_hyperband_survives_promoting_a_diverged_trial(tmp_path):
     assert {trial.status for trial in trials} == {"COMPLETED"}
 
 
+@pytest.mark.slow
 def test_finished_trials_leave_no_layers_behind(tmp_path):
     counts = []
 

@@ -72,6 +72,7 @@ def test_entries_reach_the_model_and_its_main_network(space):
     assert (type(hidden), hidden.noise_stddev) == (FaMeDense, 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -122,6 +123,7 @@ def test_tune_holds_out_labelled_rows_only_and_returns_a_percolated_model():
     assert np.isfinite(keras_fame.collapse(result.model)(X)).all()
 
 
+@pytest.mark.slow
 def test_a_finished_trial_leaves_no_traced_graph_behind():
     def graphs():
         keras.backend.clear_session()
