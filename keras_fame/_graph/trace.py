@@ -46,6 +46,8 @@ def trace(
             if "training" in parameters:
                 kwargs["training"] = False
             outputs = block.call(*args, **kwargs)
+        if outputs is inputs:  # Keras 3.13 refuses a model without a layer.
+            outputs = keras.layers.Identity(autocast=False)(outputs)
         return keras.Model(inputs, outputs, name=name)
     except Exception as error:
         raise ValueError(

@@ -155,7 +155,7 @@ def is_present(y: np.ndarray) -> np.ndarray:
 def _labelled(y: np.ndarray, has_label: Any) -> np.ndarray:
     present = is_present(y)
     if has_label is not None:
-        given = column_or_1d(has_label, input_name="has_label")
+        given = column_or_1d(has_label)
         if not np.isin(given, [0, 1]).all():
             raise ValueError("has_label must hold True or False for each row.")
         if (lacking := given.astype(bool) & ~present).any():

@@ -90,7 +90,8 @@ def test_a_percolated_model_ships_its_main_path_alone(percolated, rows, tmp_path
     assert result.manifest["selected_aux"] == ["audit", "lab"]
     stored = tf.train.list_variables(str(result.path / "variables/variables"))
     sizes = [np.prod(shape) for name, shape in stored if "OBJECT_GRAPH" not in name]
-    assert sum(sizes) == 7 * 8 + 9 * 8 + 9
+    copies = 2 if keras.__version__.startswith("3.13.") else 1  # Its archive stores each twice.
+    assert sum(sizes) == copies * (7 * 8 + 9 * 8 + 9)
 
 
 def test_mixed_precision_augmentation_and_dropout_leave_a_plain_float32_graph(tmp_path):
@@ -316,6 +317,8 @@ def overflowing():
 
 
 def random_at_inference():
+    if keras.__version__.startswith("3.13."):
+        pytest.skip("Keras 3.13 lets `training=False` override a layer's own argument")
     x = keras.Input((8,))
     return keras.Model(x, layers.Dropout(0.5)(FaMeDense(8)(x), training=True))
 

@@ -198,6 +198,7 @@ def test_each_kind_of_layer_is_one_builtin_operator(layer, shape, operator, quan
     assert error < (0.05 if quantization else 1e-5)
 
 
+@pytest.mark.skipif(keras.__version__.startswith("3.13."), reason="its wrapper keeps the mask")
 @pytest.mark.filterwarnings("ignore:.*destroy the mask")
 @pytest.mark.parametrize("steps", [4, None])
 def test_a_time_distributed_layer_is_one_operator_and_still_ends_a_mask(steps, tmp_path):

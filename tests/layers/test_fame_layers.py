@@ -99,6 +99,8 @@ def test_a_training_pass_is_the_papers_equation_6():
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
 @pytest.mark.parametrize("noise_per", ["position", "channel"])
 def test_noise_per_channel_is_shared_by_positions(noise_per, data_format):
+    if data_format == "channels_first" and keras.__version__.startswith("3.13."):
+        pytest.skip("Keras 3.13 has no such convolution on a CPU")
     layer = FaMeConv2D(3, 1, data_format=data_format, noise_per=noise_per)
     y = numpy(layer(np.ones((2, 4, 4, 4), "float32"), training=True))
     spread = y.std(axis=(1, 2) if data_format == "channels_last" else (2, 3))

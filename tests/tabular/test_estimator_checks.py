@@ -3,6 +3,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 
+pytest.importorskip("sklearn", "1.8", reason="expected failures need `xfail_strict`")
+
 ROUNDING = "float32 sums depend, in their last digit, on the processor and on the other rows"
 REPEATS = {"check_sample_weight_equivalence_on_dense_data": "repeated rows fall in different folds"}
 EXCEPTIONS = {
