@@ -7,9 +7,24 @@ from keras_fame_runtime.internal import ERROR_RATE, Evaluation, Score, quoted
 _DRIFTS_SHOWN = 10
 
 
-def findings(found: Evaluation) -> str:
-    sections = (_verdict, _errors, _trust, _periods, _drift)
-    return "\n\n".join(filter(None, ("\n".join(section(found)) for section in sections)))
+def findings(found: Sequence[Evaluation]) -> str:
+    """The targets share their columns, so the drift of those comes once, at the end."""
+    parts = [_overview(found)] if len(found) > 1 else []
+    for each in found:
+        parts += [iter([f"== {quoted(each.target)} =="])] if len(found) > 1 else []
+        parts += [section(each) for section in (_verdict, _errors, _trust, _periods)]
+    parts += [iter(["== All targets =="])] if len(found) > 1 else []
+    return "\n\n".join(filter(None, map("\n".join, [*parts, _drift(found[0])])))
+
+
+def _overview(found: Sequence[Evaluation]) -> Iterator[str]:
+    rows = [["Target", "Scored", "Error", "These rows", "In training", "Degraded"]]
+    for each in found:
+        metric, promised = next(iter(each.score.errors)), each.promise and each.promise.errors
+        errors = [_figure(errors, metric) for errors in (each.score.errors, promised or {})]
+        degraded = "yes" if each.degraded else "not clearly"
+        rows.append([quoted(each.target), f"{each.score.rows:,}", metric, *errors, degraded])
+    return _aligned(rows)
 
 
 def _verdict(found: Evaluation) -> Iterator[str]:

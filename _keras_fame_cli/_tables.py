@@ -2,7 +2,6 @@
 
 import argparse
 import codecs
-import csv
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +11,16 @@ if TYPE_CHECKING:
 
 def add_role_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", required=True, metavar="COLUMN", help="what to predict; empty means no label")
+    add("--target", required=True, metavar="A,B", help="what to predict; empty means no label")
     add_list(parser, "--aux", "A,B", "columns that will be missing in production")
     add_list(parser, "--drop", "A,B", "columns to leave out")
     add_list(parser, "--categorical", "A,B", "columns that are categories, whatever they look like")
-    add("--task", choices=["classification", "regression"], help="default: told from the target")
+    add(
+        "--task",
+        type=_tasks,
+        help="classification or regression, for all targets or as a list with one for each "
+        "(default: told from the target)",
+    )
     add("--weight", metavar="COLUMN", help="how much each row counts; not an input")
     held_out = parser.add_mutually_exclusive_group()
     held_out.add_argument("--group", metavar="COLUMN", help="hold out whole groups of rows")
@@ -48,18 +52,24 @@ def table_options(args: argparse.Namespace) -> "tuple[Layout, Notation]":
     return layout, Notation(args.decimal, args.dates, tuple(args.na))
 
 
-def read_for_training(args: argparse.Namespace) -> "TrainingTable":
-    from keras_fame_runtime.internal import Roles, read_training_table
+def read_for_training(args: argparse.Namespace) -> "list[TrainingTable]":
+    from keras_fame_runtime.internal import Roles, read_training_tables
 
     columns = args.target, args.aux, args.drop, args.categorical, args.group, args.time
     roles = Roles(*columns, args.task, args.weight)
-    return read_training_table(args.table, roles, *table_options(args))
+    return read_training_tables(args.table, roles, *table_options(args))
 
 
 def _items(text: str) -> list[str]:
-    """A comma-separated list, in which an item that holds a comma is quoted as in CSV."""
-    row = next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
-    return [item.strip() for item in row if item.strip()]
+    from keras_fame_runtime.internal import items
+
+    return items(text)
+
+
+def _tasks(text: str) -> str:
+    if not (tasks := _items(text)) or set(tasks) - {"classification", "regression"}:
+        raise argparse.ArgumentTypeError(f"expected classification or regression, not {text!r}")
+    return ",".join(tasks)
 
 
 def _file(text: str) -> Path:

@@ -16,7 +16,7 @@ _DEGRADED = 3  # An error exits with 1, and a wrong argument with 2.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a folder that train wrote")
-    add("--target", metavar="COLUMN", help="the true values (default: as in training)")
+    add("--target", metavar="A,B", help="the true values (default: as in training)")
     add("--interval", type=float, metavar="COVERAGE", help="the interval to check (default: 0.9)")
     add("--fail-if-degraded", action="store_true", help=f"exit with status {_DEGRADED} if it has")
     add(
@@ -36,26 +36,28 @@ def run(args: argparse.Namespace) -> int:
 
     with table_messages():
         model = TableRunner(args.folder)
-        model.require(args.interval, checks=False)
-        target = args.target or (model.spec.roles and model.spec.roles.target)
-        if not target:
+        if not (args.target or model.spec.roles):
             raise ValueError(
                 f"{args.folder} was trained by an earlier release, which did not record its "
                 "target. Pass --target."
             )
-        rows = LabelledRows.read(model.spec, args.table, target, *table_options(args))
-        evaluation = evaluate(model, rows, args.interval, args.tolerance)
-    if args.fail_if_degraded and evaluation.degraded is None:
+        labelled = LabelledRows.read(model.spec, args.table, args.target, *table_options(args))
+        model.require(args.interval, checks=False, targets=[rows.about for rows in labelled])
+        found = evaluate(model, labelled, args.interval, args.tolerance)
+    if args.fail_if_degraded and found[0].degraded is None:
         raise ValueError(
             f"--fail-if-degraded needs the error that training measured, and {args.folder} has no "
             "record of it. Restore its report.json, or train again."
         )
+    degraded = any(each.degraded for each in found)
     if args.json:
-        figures = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(evaluation)}
-        print(json.dumps(figures, indent=1))
+        pairs = zip(labelled, found, strict=True)
+        each = {rows.about.name: dataclasses.asdict(figures) for rows, figures in pairs}
+        figures = each.get(None) or {"degraded": degraded, "targets": each}
+        print(json.dumps({"format_version": _FORMAT_VERSION, **figures}, indent=1))
     else:
-        print(findings(evaluation))
-    return _DEGRADED if args.fail_if_degraded and evaluation.degraded else 0
+        print(findings(found))
+    return _DEGRADED if args.fail_if_degraded and degraded else 0
 
 
 def _share(text: str) -> float:

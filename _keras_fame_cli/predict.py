@@ -31,11 +31,13 @@ def run(args: argparse.Namespace) -> None:
         rows = model.spec.open_file(args.table, *table_options(args), by_position=not args.keep)
         kept = rows.named(args.keep)
         output = model.predict(rows.select(model.spec.columns), args.interval, args.checks)
-    if model.spec.classes:
-        written = {label: _inert(label) for label in model.spec.classes}
-        output["prediction"] = output["prediction"].map(written)
-    if args.checks:
-        output["unfamiliar"] = output["unfamiliar"].map({True: "true", False: "false"})
+    for target in model.spec.targets:
+        prediction, unfamiliar = map(target.heading, ("prediction", "unfamiliar"))
+        if target.classes:
+            written = {label: _inert(label) for label in target.classes}
+            output[prediction] = output[prediction].map(written)
+        if args.checks:
+            output[unfamiliar] = output[unfamiliar].map({True: "true", False: "false"})
     for position, (name, cells) in enumerate(kept.items()):
         if name in output:
             raise ValueError(

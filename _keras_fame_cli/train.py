@@ -33,16 +33,23 @@ def run(args: argparse.Namespace) -> None:
         _train(args, _read(args))
 
 
-def _train(args: argparse.Namespace, table: "TrainingTable") -> None:
-    from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
-    from keras_fame.tabular.internal import publish
+def _train(args: argparse.Namespace, tables: "list[TrainingTable]") -> None:
+    from keras_fame.tabular import Comparison, FaMeClassifier, FaMeRegressor, compare
+    from keras_fame.tabular.internal import publish, write_reports
+    from keras_fame_runtime.internal import for_each_target, quoted
 
-    with output_folder(args.out, overwrite=args.overwrite) as folder:
-        estimator = (FaMeClassifier if table.classify else FaMeRegressor)(
-            steps=args.steps, tune=args.tune, random_state=args.seed, verbose=1
-        )
-        comparison = compare(
-            estimator,
+    names = [str(table.target.name) for table in tables]
+    options = {"steps": args.steps, "tune": args.tune, "random_state": args.seed, "verbose": 1}
+
+    def compared(position: int) -> Comparison:
+        table = tables[position]
+        if len(tables) > 1:
+            print(
+                f"Target {position + 1} of {len(tables)}: {quoted(names[position])}",
+                file=sys.stderr,
+            )
+        return compare(
+            (FaMeClassifier if table.classify else FaMeRegressor)(**options),
             table.main,
             table.target,
             table.aux,
@@ -50,34 +57,50 @@ def _train(args: argparse.Namespace, table: "TrainingTable") -> None:
             time=table.time,
             sample_weight=table.weights,
         )
-        print("Exporting and verifying the model", file=sys.stderr)
-        publish(comparison, table, folder, estimator.get_params(), onnx=args.onnx)
-        comparison.write_report(folder, f"Predicting {table.target.name} from {args.table.name}")
 
-    print(comparison.verdict)
+    with output_folder(args.out, overwrite=args.overwrite) as folder:
+        comparisons = for_each_target(names, compared)
+        print("Exporting and verifying the model", file=sys.stderr)
+        publish(comparisons, tables, folder, onnx=args.onnx)
+        write_reports(comparisons, folder, f"Predicting {', '.join(names)} from {args.table.name}")
+
+    for name, comparison in zip(names, comparisons, strict=True):
+        print(f"{quoted(name)}: {comparison.verdict}\n" if len(names) > 1 else comparison.verdict)
     print(f"Saved it in {args.out}. See {args.out / 'report.html'}")
 
 
-def _read(args: argparse.Namespace) -> "TrainingTable":
+def _read(args: argparse.Namespace) -> "list[TrainingTable]":
     """Read and check the whole table, so that a mistake in it is reported before Keras loads."""
     import pyarrow
 
-    from keras_fame_runtime.internal import kind_of
+    from keras_fame_runtime.internal import check_together, kind_of, quoted, with_each_other
 
     print(f"Reading {args.table}", file=sys.stderr)
-    table = read_for_training(args)
-    table.check()
+    tables = read_for_training(args)
+    main, aux = tables[0].main, tables[0].aux
+    check_together(tables := with_each_other(tables))
     pyarrow.default_memory_pool().release_unused()  # It would keep the room of the file's text.
-    kinds = Counter(kind_of(values) for _, values in table.main.items())
-    task = f"classification, {table.target.nunique()} classes" if table.classify else "regression"
-    print(
-        f"Read {len(table.main):,} rows, {table.target.count():,} with a target. Main columns: "
-        f"{', '.join(f'{count} {kind}' for kind, count in kinds.most_common())}. "
-        f"Auxiliary columns: {0 if table.aux is None else table.aux.shape[1]}. "
-        f"Task: {task}{'' if args.task else ' (--task overrides)'}.",
-        file=sys.stderr,
+    kinds = Counter(kind_of(values) for _, values in main.items())
+    columns = (
+        f"Main columns: {', '.join(f'{count} {kind}' for kind, count in kinds.most_common())}. "
+        f"Auxiliary columns: {0 if aux is None else aux.shape[1]}"
     )
-    return table
+
+    def task(table: "TrainingTable") -> str:
+        classes = f"classification, {table.target.nunique()} classes"
+        hint = "" if args.task else " (--task overrides)"
+        return f"Task: {classes if table.classify else 'regression'}{hint}."
+
+    if len(tables) == 1:
+        labelled = f"{tables[0].target.count():,} with a target"
+        lines = [f"Read {len(main):,} rows, {labelled}. {columns}. {task(tables[0])}"]
+    else:
+        lines = [f"Read {len(main):,} rows. {columns}, and for each target the others."]
+        lines += [
+            f"  {quoted(x.target.name)} is in {x.target.count():,}. {task(x)}" for x in tables
+        ]
+    print(*lines, sep="\n", file=sys.stderr)
+    return tables
 
 
 def _at_least(least: int) -> Callable[[str], int]:

@@ -62,7 +62,7 @@ class Client:
         """Like `predict_rows`, for a model from `keras-fame train`, with bounds and flags.
 
         Each row's dict also has `unfamiliar`, the names of its `flagged` columns, and for numbers
-        `lower` and `upper`.
+        `lower` and `upper`. With several targets, each has these with `_TARGET` at the end.
         """
         return self.predict_rows(rows, CHECKED)
 

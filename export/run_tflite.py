@@ -60,6 +60,7 @@ class Runner:
         """Return the outputs by name, with labels if the classes have names.
 
         A table's checked.tflite also gives `flagged`: the names behind each row's `reasons`.
+        With several targets, each name ends in a `suffix` of the manifest's `metadata.targets`.
 
         Args:
             inputs: An array of rows, or for several inputs a dict of them by name.
@@ -106,26 +107,33 @@ class Runner:
         return typed
 
     def _labels(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        labels = {}
+        labels, of_targets = {}, {f"probabilities{end}": f"label{end}" for end in self._suffixes()}
         for name, classes in self.manifest.get("class_names", {}).items():
             scores = outputs[name]
             chosen = scores[..., 0] > 0.5 if scores.shape[-1] < len(classes) else scores.argmax(-1)
-            is_plain = (len(outputs) == 1 or self._has_checks(outputs)) and name != "label"
-            labels["label" if is_plain else f"{name}_label"] = np.take(classes, chosen.astype(int))
+            is_plain = len(outputs) == 1 and name != "label"
+            key = "label" if is_plain else of_targets.get(name, f"{name}_label")
+            labels[key] = np.take(classes, chosen.astype(int))
         return labels
 
-    def _has_checks(self, outputs: dict[str, np.ndarray]) -> bool:
-        return "reasons" in outputs and "columns" in self.manifest.get("metadata", {})
+    def _suffixes(self) -> list[str]:
+        """For each target of a table's model, what the names of its outputs end in."""
+        table = self.manifest.get("metadata", {})
+        if not ("columns" in table and "fingerprint" in table):
+            return []
+        return [target["suffix"] for target in table.get("targets", [])] or [""]
 
     def _flagged(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        if not self._has_checks(outputs):
-            return {}
-        names = np.array([column["name"] for column in self.manifest["metadata"]["columns"]])
-        texts = [
-            "; ".join(names[flags[:-1]]) or ("(combination)" if flags[-1] else "")
-            for flags in outputs["reasons"] > 0.5
-        ]
-        return {"flagged": np.array(texts)}
+        def text(flags: np.ndarray) -> str:
+            columns = zip(self.manifest["metadata"]["columns"], flags, strict=False)
+            names = "; ".join(column["name"] for column, is_flagged in columns if is_flagged)
+            return names or ("(combination)" if flags[-1] else "")
+
+        return {
+            f"flagged{end}": np.array(list(map(text, outputs[f"reasons{end}"] > 0.5)))
+            for end in self._suffixes()
+            if f"reasons{end}" in outputs
+        }
 
 
 def _encode_row(row: Mapping[str, Any], columns: list[Any], missing: list[str]) -> list[float]:

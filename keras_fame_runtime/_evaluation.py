@@ -8,7 +8,7 @@ import pandas as pd
 
 from keras_fame_runtime._drift import Drift
 from keras_fame_runtime._labelled import LabelledRows
-from keras_fame_runtime._predictor import TableRunner
+from keras_fame_runtime._predictor import Outputs, TableRunner
 from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, RMSE, Promise
 from keras_fame_runtime._reading.cells import as_floats, kind_of
 from keras_fame_runtime._trust import SERVED_COVERAGE
@@ -48,7 +48,7 @@ class Period:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `evaluate` found. What the folder cannot give is `None`.
+    """What `evaluate` found for one target. What the folder cannot give is `None`.
 
     Attributes:
         target: The column that was scored.
@@ -86,19 +86,35 @@ class Evaluation:
 
 
 def evaluate(
-    model: TableRunner, rows: LabelledRows, interval: float | None, tolerance: float
+    model: TableRunner, labelled: Sequence[LabelledRows], interval: float | None, tolerance: float
+) -> list[Evaluation]:
+    """Score each target's labelled rows, and look for unfamiliar rows and drift among all."""
+    spec, main, groups = model.spec, labelled[0].main, labelled[0].groups
+    outputs = model.run(main)
+    drifted = spec.reference.drifts(main, spec.columns, groups) if spec.reference else None
+    return [_evaluation(model, outputs, rows, interval, tolerance, drifted) for rows in labelled]
+
+
+def _evaluation(
+    model: TableRunner,
+    outputs: Outputs,
+    rows: LabelledRows,
+    interval: float | None,
+    tolerance: float,
+    drifted: Sequence[Drift] | None,
 ) -> Evaluation:
-    """Score the labelled rows, and look for unfamiliar rows and drift among all."""
-    spec, has_checks = model.spec, model.spec.fingerprint is not None
-    if interval is None and spec.calibration and spec.calibration.allows(SERVED_COVERAGE):
+    about, has_checks = rows.about, model.spec.fingerprint is not None
+    if not about.calibration:
+        interval = None
+    elif interval is None and about.calibration.allows(SERVED_COVERAGE):
         interval = SERVED_COVERAGE
-    answers = model.answer(rows.main, interval)
+    answers = outputs.answers(about, interval)
     flagged = answers.doubts.unfamiliar()
     weights = np.ones(len(flagged)) if rows.weights is None else as_floats(rows.weights)
     scored = np.flatnonzero(rows.target.notna().to_numpy() & (weights > 0))
-    truth = _truth(rows.target, spec.classes)
-    losses = _losses(answers.output, truth, spec.classes)
-    residuals = None if spec.classes else answers.output[:, 0] - truth
+    truth = _truth(rows.target, about.classes)
+    losses = _losses(answers.output, truth, about.classes)
+    residuals = None if about.classes else answers.output[:, 0] - truth
     covered = None
     if answers.bounds:
         lower, upper = (bound[:, 0] for bound in answers.bounds)
@@ -114,7 +130,7 @@ def evaluate(
         )
 
     whole, familiar = score(scored), scored[~flagged[scored]]
-    promise = spec.promise or Promise.in_report(model.folder)
+    promise = about.promise or Promise.in_report(model.folder)
     limit = degraded = guess_errors = None
     if promise:
         judged, clusters = losses[promise.metric][scored], _clusters(rows, scored)
@@ -122,10 +138,8 @@ def evaluate(
         degraded = not whole.errors[promise.metric] <= limit
     if promise and promise.guess:
         guesses = np.broadcast_to(promise.guess, answers.output.shape)
-        guess_errors = _errors(_losses(guesses, truth, spec.classes), weights, scored)
-    unseen = rows.target[truth < 0].value_counts().to_dict() if spec.classes else {}
-    reference = spec.reference
-    drifted = reference.drifts(rows.main, spec.columns, rows.groups) if reference else None
+        guess_errors = _errors(_losses(guesses, truth, about.classes), weights, scored)
+    unseen = rows.target[truth < 0].value_counts().to_dict() if about.classes else {}
     return Evaluation(
         target=str(rows.target.name),
         weight=None if rows.weights is None else str(rows.weights.name),

@@ -1,5 +1,6 @@
 """A file of newly labelled rows, read in the roles that a model was trained with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -7,9 +8,11 @@ from typing import Self
 import pandas as pd
 
 from keras_fame_runtime._messages import Remedy, first_cell, quoted, warn
+from keras_fame_runtime._outputs import Target
 from keras_fame_runtime._reading.cells import read_column
 from keras_fame_runtime._reading.files import Layout
 from keras_fame_runtime._reading.header import count_names
+from keras_fame_runtime._reading.names import listed
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.text import MISSING_WORDS
 from keras_fame_runtime._reading.votes import with_shown_notation
@@ -26,37 +29,37 @@ class LabelledRows:
     Attributes:
         main: The model's input.
         target: Numbers or labels, with a gap in each row that has none.
+        about: What the model knows about that target.
         weights: `None` if training had none or the file lacks them, like `groups` and `time`.
     """
 
     main: pd.DataFrame
     target: pd.Series
+    about: Target
     weights: pd.Series | None
     groups: pd.Series | None
     time: pd.Series | None
 
     @classmethod
     def read(
-        cls, spec: TableSpec, path: Path, target: str, layout: Layout, notation: Notation
-    ) -> Self:
-        names = [column.name for column in spec.columns]
-        if target in names:
-            raise ValueError(f"{quoted(target)} is an input of the model. Name its target.")
-        rows, roles = spec.open_file(path, layout, notation), spec.roles or Roles(target)
-        kind = (
-            Column(target, "category", spec.classes) if spec.classes else Column(target, "number")
-        )
-        table = rows.select([*spec.columns, kind])
-        labels = table.pop(target)
-        if spec.classes:
-            texts = labels.astype(object)
-            is_gap = texts.map(lambda text: str(text).lower() in MISSING_WORDS)
-            labels = texts.where(texts.isin(spec.classes) | ~is_gap.astype(bool))
-        elif len(wild := labels[are_wild(labels.to_numpy())]):
-            cause = f"{first_cell(wild)} lies far outside the other targets, and is scored."
-            warn(cause, Remedy.MISSING_CODE, f"{wild.iloc[0]:.12g}")
-        if not labels.count():
-            raise ValueError(f"No row has a value in {quoted(target)}. Pass labelled rows.")
+        cls, spec: TableSpec, path: Path, given: str | None, layout: Layout, notation: Notation
+    ) -> list[Self]:
+        """The rows for each target that the file has labels of. `given` lists their columns."""
+        rows, roles = spec.open_file(path, layout, notation), spec.roles or Roles(given or "")
+        chosen = _chosen(spec.targets, given, roles.target, list(rows.cells.columns))
+        for name in chosen.keys() & {column.name for column in spec.columns}:
+            raise ValueError(f"{quoted(name)} is an input of the model. Name its target.")
+        kinds = [
+            Column(name, "category", target.classes) if target.classes else Column(name, "number")
+            for name, target in chosen.items()
+        ]
+        table = rows.select([*spec.columns, *kinds])
+        labels = {name: _labels(table.pop(name), target) for name, target in chosen.items()}
+        if len(empty := [name for name in chosen if not labels[name].count()]) == len(chosen):
+            raise ValueError(f"No row has a value in {quoted(*empty)}. Pass labelled rows.")
+        for name in empty:
+            warn(f"No row has a value in {quoted(name)}, so it is not scored.")
+            del labels[name]
 
         def stored(name: str | None, instead: str) -> pd.Series | None:
             if name is None:
@@ -69,11 +72,58 @@ class LabelledRows:
         weights = stored(roles.weight, "all rows count alike, unlike in training")
         groups = stored(roles.group, "rows are taken to err independently")
         time = stored(roles.time, "rows are taken in the file's order")
-        if weights is not None:
-            shown = with_shown_notation(weights.to_frame(), rows.notation)
-            weights = read_weights(weights, shown, labels.notna())
         if groups is not None:
             groups = read_column(groups, rows.notation, "category")
         if time is not None:
             time = read_order(time, with_shown_notation(time.to_frame(), rows.notation))
-        return cls(table, labels, weights, groups, time)
+
+        def weighted(has_label: pd.Series) -> pd.Series | None:
+            if weights is None:
+                return None
+            shown = with_shown_notation(weights.to_frame(), rows.notation)
+            return read_weights(weights, shown, has_label)
+
+        return [
+            cls(table, values, chosen[name], weighted(values.notna()), groups, time)
+            for name, values in labels.items()
+        ]
+
+
+def _chosen(
+    targets: Sequence[Target], given: str | None, typed: str, available: Sequence[str]
+) -> dict[str, Target]:
+    """The targets to score, by the name of the column with their true values."""
+    if len(targets) == 1:
+        names = listed(text := given or typed, available)
+        return {names[0] if len(names) == 1 else text: targets[0]}
+    trained = {str(target.name): target for target in targets}
+    if given is None:
+        present = {name: x for name, x in trained.items() if count_names(available, [name])}
+        if present and (absent := [name for name in trained if name not in present]):
+            warn(f"The table has no column {quoted(*absent)}, so only the others are scored.")
+        return present or trained
+    names = listed(given, available)
+    own = [
+        trained.get(name) or next((trained[x] for x in trained if count_names([x], [name])), None)
+        for name in names
+    ]
+    if all(own):
+        return {name: target for name, target in zip(names, own, strict=True) if target}
+    is_in_place = all(known in (None, target) for known, target in zip(own, targets, strict=False))
+    if not (is_in_place and len(set(names)) == len(names) == len(targets)):
+        raise ValueError(
+            f"The model predicts {quoted(*trained)}. Name some of these, or a column for each in "
+            "that order."
+        )
+    return dict(zip(names, targets, strict=True))
+
+
+def _labels(values: pd.Series, target: Target) -> pd.Series:
+    if target.classes:
+        texts = values.astype(object)
+        is_gap = texts.map(lambda text: str(text).lower() in MISSING_WORDS)
+        return texts.where(texts.isin(target.classes) | ~is_gap.astype(bool))
+    if len(wild := values[are_wild(values.to_numpy())]):
+        cause = f"{first_cell(wild)} lies far outside the other targets, and is scored."
+        warn(cause, Remedy.MISSING_CODE, f"{wild.iloc[0]:.12g}")
+    return values

@@ -2,8 +2,12 @@
 
 import enum
 import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import pandas as pd
+
+_Result = TypeVar("_Result")
 
 
 class Remedy(enum.Enum):
@@ -47,6 +51,38 @@ class TableError(_Message, ValueError):
 
 def warn(cause: str, remedy: Remedy | None = None, value: str = "") -> None:
     warnings.warn(TableWarning(cause, remedy, value), stacklevel=2)
+
+
+def for_each_target(names: Sequence[Any], work: Callable[[int], _Result]) -> list[_Result]:
+    """Do the work for each position. Among several, an error or a warning gets its target's name.
+
+    A warning that all of them raise is about the table, and comes once as it is.
+    """
+    if len(names) == 1:
+        return [work(0)]
+    results, raised = [], []
+    for position, name in enumerate(names):
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", TableWarning)
+                results.append(work(position))
+        except TableError as error:
+            raise _about(name, error) from error
+        except ValueError as error:
+            raise ValueError(f"Target {quoted(name)}: {error}") from error
+        raised.append({str(each.message): each.message for each in caught})
+    shared = set(raised[0]).intersection(*raised)
+    for position, (name, messages) in enumerate(zip(names, raised, strict=True)):
+        for text, message in messages.items():
+            if text not in shared and isinstance(message, TableWarning):
+                warnings.warn(_about(name, message), stacklevel=2)
+            elif text not in shared or not position:
+                warnings.warn(message, stacklevel=2)
+    return results
+
+
+def _about(target: Any, message: _Message) -> Any:
+    return type(message)(f"Target {quoted(target)}: {message.cause}", message.remedy, message.value)
 
 
 def quoted(*values: object, limit: int = 8) -> str:

@@ -1,6 +1,7 @@
 """Predictions from a trained folder, through its TFLite files."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from keras_fame_runtime._messages import for_each_target
+from keras_fame_runtime._outputs import Target, known_to_all
 from keras_fame_runtime._reading.frames import is_frame, to_pandas
+from keras_fame_runtime._schema import Column
 from keras_fame_runtime._spec import TableSpec
 from keras_fame_runtime._tflite import TFLiteFile
 from keras_fame_runtime._trust import Doubts
@@ -46,10 +50,11 @@ class Predictor:
 
         Returns:
             The frame's index with a column `prediction`, and for a classifier `probability_LABEL`
-            for each label. Labels are text, as the training table wrote them.
+            for each label. Labels are text, as the training table wrote them. With several
+            targets, each has these columns with `_TARGET` at the end of their names.
 
         Raises:
-            ValueError: If an interval is asked of a classifier, training had too few labels for
+            ValueError: If an interval is asked of classes alone, training had too few labels for
                 it, or the folder is from a release without intervals and checks.
         """
         if not is_frame(frame):
@@ -60,7 +65,7 @@ class Predictor:
 
 @dataclass(frozen=True)
 class Answers:
-    """What a folder says about some rows.
+    """What a folder says about one target of some rows.
 
     Attributes:
         output: Predictions or probabilities, `[rows, outputs]`.
@@ -73,6 +78,32 @@ class Answers:
     doubts: Doubts
 
 
+@dataclass(frozen=True)
+class Outputs:
+    """What a folder's plain and checked models returned for a table, by name."""
+
+    table: pd.DataFrame
+    columns: Sequence[Column]
+    plain: Mapping[str, np.ndarray]
+    checked: Mapping[str, np.ndarray]
+
+    def answers(self, target: Target, interval: float | None) -> Answers:
+        output, bounds = self.plain[target.output()], None
+        if interval is not None and target.calibration:
+            own = {x: self.checked[target.output(x)] for x in ("prediction", "lower", "upper")}
+            lower, upper = target.calibration.stretched(own, interval)
+            # A quantized model.tflite strays a little from the prediction that the bounds surround.
+            bounds = np.minimum(lower, output), np.maximum(upper, output)
+        return Answers(output, bounds, self.doubts([target]))
+
+    def doubts(self, targets: Sequence[Target]) -> Doubts:
+        """What is unfamiliar to any of these targets."""
+        flags = None
+        if self.checked:
+            flags = np.max([self.checked[target.output("reasons")] for target in targets], axis=0)
+        return Doubts.of(self.table, known_to_all(targets, self.columns), flags)
+
+
 class TableRunner:
     """A folder's `spec`, and its models for columns that the spec has read."""
 
@@ -82,9 +113,12 @@ class TableRunner:
         has_checks = self.spec.fingerprint is not None
         self._checked = TFLiteFile(folder / "checked.tflite", self.spec) if has_checks else None
 
-    def require(self, interval: float | None, checks: bool) -> None:
-        """Refuse what this folder cannot give."""
-        if interval is not None and self.spec.classes:
+    def require(
+        self, interval: float | None, checks: bool, targets: Sequence[Target] | None = None
+    ) -> None:
+        """Refuse what this folder cannot give, for these targets or all."""
+        targets = targets or self.spec.targets
+        if interval is not None and all(target.classes for target in targets):
             raise ValueError(
                 "This model predicts classes, which have no interval. Its probabilities say how "
                 "sure it is."
@@ -94,31 +128,40 @@ class TableRunner:
                 f"{self.folder} was trained by an earlier release, which kept no intervals or "
                 "checks. Train again for these, or predict without them."
             )
-        if interval is not None and self.spec.calibration:
-            self.spec.calibration.check(interval)
 
-    def answer(self, table: pd.DataFrame, interval: float | None) -> Answers:
+        def check(position: int) -> None:
+            if interval is not None and (calibration := targets[position].calibration):
+                calibration.check(interval)
+
+        for_each_target([target.name for target in targets], check)
+
+    def run(self, table: pd.DataFrame) -> Outputs:
         matrix = self.spec.matrix(table)
-        [output] = self._plain(matrix).values()
-        checked = self._checked(matrix) if self._checked else {}
-        bounds = None
-        if interval is not None and self.spec.calibration:
-            lower, upper = self.spec.calibration.bounds(checked, interval)
-            # A quantized model.tflite strays a little from the prediction that the bounds surround.
-            bounds = np.minimum(lower, output), np.maximum(upper, output)
-        return Answers(output, bounds, Doubts.of(table, self.spec.columns, checked.get("reasons")))
+        plain = self._plain(matrix)
+        if len(self.spec.targets) == 1:  # Whatever the only output is called.
+            plain = dict.fromkeys([self.spec.targets[0].output()], *plain.values())
+        return Outputs(
+            table, self.spec.columns, plain, self._checked(matrix) if self._checked else {}
+        )
 
     def predict(self, table: pd.DataFrame, interval: float | None, checks: bool) -> pd.DataFrame:
-        answers, classes = self.answer(table, interval), self.spec.classes
-        answers.doubts.warn()
-        if classes is None:
-            columns = {"prediction": answers.output[:, 0]}
-        else:
-            columns = {"prediction": np.array(classes, object)[answers.output.argmax(axis=1)]}
-            names = (f"probability_{label}" for label in classes)
-            columns.update(zip(names, answers.output.T, strict=True))
-        if answers.bounds:
-            columns.update(lower=answers.bounds[0][:, 0], upper=answers.bounds[1][:, 0])
-        if checks:
-            columns.update(unfamiliar=answers.doubts.unfamiliar(), reason=answers.doubts.reasons())
+        outputs, columns = self.run(table), {}
+        outputs.doubts(self.spec.targets).warn()
+        for target in self.spec.targets:
+            own = _columns(outputs.answers(target, interval), target.classes, checks)
+            columns.update({target.heading(stem): values for stem, values in own.items()})
         return pd.DataFrame(columns, table.index)
+
+
+def _columns(answers: Answers, classes: Sequence[str] | None, checks: bool) -> dict[str, Any]:
+    if classes is None:
+        columns = {"prediction": answers.output[:, 0]}
+    else:
+        columns = {"prediction": np.array(classes, object)[answers.output.argmax(axis=1)]}
+        names = (f"probability_{label}" for label in classes)
+        columns.update(zip(names, answers.output.T, strict=True))
+    if answers.bounds:
+        columns.update(lower=answers.bounds[0][:, 0], upper=answers.bounds[1][:, 0])
+    if checks:
+        columns.update(unfamiliar=answers.doubts.unfamiliar(), reason=answers.doubts.reasons())
+    return columns

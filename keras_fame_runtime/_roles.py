@@ -1,4 +1,4 @@
-"""Dividing a table's columns into the target, main and auxiliary columns, groups and time."""
+"""Dividing a table's columns into targets, main and auxiliary columns, groups and time."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,26 +9,28 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._checks import check_classes, check_columns
-from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
+from keras_fame_runtime._messages import Remedy, TableError, for_each_target, quoted, warn
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_column, read_columns
 from keras_fame_runtime._reading.dates import default_last_year
 from keras_fame_runtime._reading.files import Layout, read_cells
 from keras_fame_runtime._reading.kinds import Kind, warn_about_spellings
-from keras_fame_runtime._reading.names import find_columns
+from keras_fame_runtime._reading.names import find_columns, items, listed
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._reading.votes import with_shown_notation
 from keras_fame_runtime._schema import check_size, is_identifier
-from keras_fame_runtime._target import read_target
+from keras_fame_runtime._target import as_auxiliary, read_target
 
 MIN_LABELLED = 10
+MAX_TARGETS = 32
 
 
 @dataclass(frozen=True)
 class Roles:
     """Column names as the user typed them. Columns with no role are the main columns.
 
-    Without a `task`, the target's values decide between classification and regression.
+    `target` may list several, and `task` then one for all or one for each. Without a `task`, a
+    target's values decide between classification and regression.
     """
 
     target: str
@@ -41,15 +43,23 @@ class Roles:
     weight: str | None = None
 
     def names(self) -> list[str]:
-        single = [
-            name for name in (self.target, self.group, self.time, self.weight) if name is not None
-        ]
+        """Those of the columns that are no target."""
+        single = [name for name in (self.group, self.time, self.weight) if name is not None]
         return [*single, *self.aux, *self.drop, *self.categorical]
+
+    def tasks(self, targets: int) -> list[str | None]:
+        tasks: list[str | None] = [*items(self.task)] if self.task else [None]
+        if len(tasks) not in (1, targets):
+            raise ValueError(
+                f"There are {len(tasks)} tasks for {targets} target{'s' * (targets > 1)}. Give one "
+                "task for all, or one for each."
+            )
+        return tasks * (targets // len(tasks))
 
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """The arguments of `compare`, and how the table wrote them."""
+    """The arguments of `compare` for one target, and how the table wrote them."""
 
     main: pd.DataFrame
     target: pd.Series
@@ -84,34 +94,34 @@ class TrainingTable:
         check_columns(self.main, self.aux, targets, has_label, classes, time=time)
 
 
-def read_training_table(
+def read_training_tables(
     path: Path, roles: Roles, layout: Layout, notation: Notation
-) -> TrainingTable:
-    """Read a file, and each column for its role."""
-    grid, layout = read_cells(path, roles.names(), layout)
+) -> list[TrainingTable]:
+    """Read a file, and each column for its role. There is a table for each target."""
+    wanted = dict.fromkeys([roles.target, *items(roles.target), *roles.names()])
+    grid, layout = read_cells(path, list(wanted), layout)
     cells = _named_only(without_summaries(grid.cells, notation.decimal))
     notation = dataclasses.replace(
         notation, doubt_points=layout.sep == ";", last_year=default_last_year()
     )
-    found = cells.columns[find_columns(roles.names(), cells.columns)]
-    actual = dict(zip(roles.names(), found, strict=True))
-    target = actual[roles.target]
+    typed = listed(roles.target, cells.columns)
+    names = [*typed, *roles.names()]
+    actual = dict(zip(names, cells.columns[find_columns(names, cells.columns)], strict=True))
+    targets = [actual[name] for name in typed]
+    tasks = dict(zip(targets, roles.tasks(len(targets)), strict=True))
     aux = list(dict.fromkeys(actual[name] for name in roles.aux))
     drop = [actual[name] for name in roles.drop]
     order = [actual[name] for name in (roles.group, roles.time, roles.weight) if name is not None]
-    if target in {*aux, *drop, *order}:
-        raise ValueError(
-            f"The target {quoted(target)} cannot have another role. Name it only once."
-        )
+    _check_targets(targets, [*aux, *drop, *order])
     if both := [name for name in aux if name in drop]:
         raise TableError(f"{quoted(*both)} has two roles.", Remedy.ONE_ROLE)
     if cells.empty:
         raise ValueError("The table has a header but no rows.")
-    main = [name for name in cells.columns if name not in {target, *aux, *drop, *order}]
+    main = [name for name in cells.columns if name not in {*targets, *aux, *drop, *order}]
     find_columns(main, cells.columns)
 
     kinds: dict[str, Kind] = {actual[name]: "category" for name in roles.categorical}
-    voters = [*([] if roles.task == "classification" else [target]), *main, *aux]
+    voters = [*(name for name in targets if tasks[name] != "classification"), *main, *aux]
     voters += [] if roles.weight is None else [actual[roles.weight]]
     notation = with_shown_notation(cells[voters], notation, kinds)
     time = None if roles.time is None else cells[actual[roles.time]]
@@ -121,7 +131,7 @@ def read_training_table(
         warn_about_spellings(
             read_column(cells[name], notation, "category").dropna().drop_duplicates()
         )
-    labels, classify = read_target(cells[target], notation, kinds.get(target), roles.task)
+    labels = [read_target(cells[name], notation, kinds.get(name), tasks[name]) for name in targets]
     main_table = _informative(read_columns(cells[main], notation, kinds))
     if main_table.empty:
         raise TableError("No main column is left to predict from.", Remedy.NO_MAIN)
@@ -129,18 +139,69 @@ def read_training_table(
 
     weights = None if roles.weight is None else cells[actual[roles.weight]]
     groups = None if roles.group is None else cells[actual[roles.group]]
-    return TrainingTable(
-        main_table,
-        labels,
-        classify,
-        None if aux_table.empty else aux_table,
-        None if groups is None else read_column(groups, notation, "category"),
-        None if time is None else read_order(time, notation),
-        None if weights is None else read_weights(weights, notation, labels.notna()),
-        notation,
-        layout,
-        roles,
+    groups = None if groups is None else read_column(groups, notation, "category")
+    time = None if time is None else read_order(time, notation)
+
+    def table(position: int) -> TrainingTable:
+        target, classify = labels[position]
+        return TrainingTable(
+            main_table,
+            target,
+            classify,
+            None if aux_table.empty else aux_table,
+            groups,
+            time,
+            None if weights is None else read_weights(weights, notation, target.notna()),
+            notation,
+            layout,
+            roles,
+        )
+
+    return for_each_target(targets, table)
+
+
+def check_together(tables: Sequence[TrainingTable]) -> None:
+    """Check each target's table, and that no two probabilities would get one name."""
+    for_each_target([table.target.name for table in tables], lambda own: tables[own].check())
+    endings = pd.Index(
+        f"{label}_{table.target.name}"
+        for table in tables
+        if table.classify
+        for label in table.target.dropna().unique()
     )
+    for ending in endings[endings.duplicated()]:
+        raise ValueError(
+            f"Two targets would share the output {quoted(f'probability_{ending}')}. Rename one."
+        )
+
+
+def with_each_other(tables: Sequence[TrainingTable]) -> list[TrainingTable]:
+    """Give each table the others' targets as auxiliary columns."""
+    if len(tables) == 1:
+        return list(tables)
+    columns = [as_auxiliary(table.target, table.classify) for table in tables]
+    return [
+        dataclasses.replace(
+            table,
+            aux=pd.concat([table.aux, *columns[:own], *columns[own + 1 :]], axis=1).reindex(
+                table.main.index
+            ),
+        )
+        for own, table in enumerate(tables)
+    ]
+
+
+def _check_targets(targets: Sequence[str], others: Sequence[str]) -> None:
+    if len(targets) > MAX_TARGETS:
+        raise ValueError(
+            f"There are {len(targets)} targets, beyond the limit of {MAX_TARGETS}. Train them in "
+            "several models."
+        )
+    for target in targets:
+        if [*targets, *others].count(target) > 1:
+            raise ValueError(
+                f"The target {quoted(target)} cannot have another role. Name it only once."
+            )
 
 
 def _named_only(cells: pd.DataFrame) -> pd.DataFrame:

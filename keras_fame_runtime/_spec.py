@@ -2,9 +2,6 @@
 
 import dataclasses
 import json
-import keyword
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,15 +11,14 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._drift import Profile, Reference
-from keras_fame_runtime._promise import Promise
+from keras_fame_runtime._outputs import Target
 from keras_fame_runtime._reading.dates import STRPTIME_LAST_YEAR
 from keras_fame_runtime._reading.files import Layout, read_cells
-from keras_fame_runtime._reading.names import find_columns
+from keras_fame_runtime._reading.names import find_columns, plain_names
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._roles import Roles
 from keras_fame_runtime._schema import Column, select, to_matrix
-from keras_fame_runtime._trust import Calibration
 
 FORMAT_VERSION = 2
 _FILE = "table.json"
@@ -49,33 +45,30 @@ class TableSpec:
 
     Attributes:
         columns: The main columns, in the matrix's order.
-        classes: The labels as text, or `None` for regression.
+        targets: What the model predicts.
         notation: How the training table wrote its values.
         layout: How the training file was laid out.
         roles: The roles that training was given. Format 1 has none.
         parameters: The estimator's parameters that training was given.
         inputs: Each column's name in the SavedModel. By default they follow from the columns.
         fingerprint: What tells this training's files from another's. Only a folder with a checked
-            model has one, and format 1 has none of what follows.
-        calibration: What stretches that model's bounds to any coverage. `None` for classes.
-        promise: The error on held-out rows.
-        reference: The main columns in brief.
+            model has one.
+        reference: The main columns in brief. Format 1 has none.
     """
 
     columns: Sequence[Column]
-    classes: Sequence[str] | None = None
+    targets: Sequence[Target] = (Target(),)
     notation: Notation = field(default_factory=Notation)
     layout: Layout = field(default_factory=Layout)
     roles: Roles | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     inputs: Sequence[str] = ()
     fingerprint: str | None = None
-    calibration: Calibration | None = None
-    promise: Promise | None = None
     reference: Reference | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "inputs", tuple(self.inputs or _input_names(self.columns)))
+        names = self.inputs or plain_names([column.name for column in self.columns])
+        object.__setattr__(self, "inputs", tuple(names))
 
     def read_file(self, path: Path, layout: Layout, notation: Notation) -> pd.DataFrame:
         """The main columns of a file of new rows."""
@@ -89,7 +82,8 @@ class TableSpec:
         With `by_position`, empty rows get a warning, since results will not line up with them.
         """
         names = [column.name for column in self.columns]
-        known = set(self.classes or ()).union(*(column.categories for column in self.columns))
+        labels = {label for target in self.targets for label in target.classes or ()}
+        known = labels.union(*(column.categories for column in self.columns))
         if layout.header and not self.layout.header:
             layout = dataclasses.replace(layout, header=None)
         grid, layout = read_cells(path, names, layout)
@@ -139,19 +133,21 @@ class TableSpec:
         return to_matrix(table, self.columns)
 
     def metadata(self) -> dict[str, Any]:
-        """What an export's manifest tells a client about the columns."""
+        """What an export's manifest tells a client about the columns, and about several targets."""
         columns = [
             {**dataclasses.asdict(column), "input": name}
             for column, name in zip(self.columns, self.inputs, strict=True)
         ]
         missing = list(self.notation.missing)
-        return {"columns": columns, "missing": missing, "fingerprint": self.fingerprint}
+        told = {"columns": columns, "missing": missing, "fingerprint": self.fingerprint}
+        targets = [{"name": target.name, "suffix": target.suffix} for target in self.targets]
+        return {**told, "targets": targets} if len(targets) > 1 else told
 
     def save(self, folder: Path) -> None:
+        targets = [dataclasses.asdict(target) for target in self.targets]
         saved = {
             "format_version": FORMAT_VERSION,
             **self.metadata(),
-            "classes": self.classes and list(self.classes),
             "decimal": self.notation.decimal,
             "dates": self.notation.dates,
             "usual_dates": self.notation.usual_dates,
@@ -159,10 +155,12 @@ class TableSpec:
             "layout": dataclasses.asdict(self.layout),
             "roles": self.roles and dataclasses.asdict(self.roles),
             "parameters": dict(self.parameters),
-            "promise": self.promise and dataclasses.asdict(self.promise),
             "reference": self.reference and dataclasses.asdict(self.reference),
-            "calibration": self.calibration and dataclasses.asdict(self.calibration),
         }
+        if len(targets) > 1:
+            saved["targets"] = targets
+        else:
+            saved |= {key: targets[0][key] for key in ("classes", "promise", "calibration")}
         (folder / _FILE).write_text(json.dumps(saved, indent=1) + "\n", "utf-8")
 
     @classmethod
@@ -174,7 +172,7 @@ class TableSpec:
                 raise ValueError(f"{path} has a newer format. Upgrade keras-fame to read it.")
             return cls(
                 [Column(c["name"], c["kind"], tuple(c["categories"])) for c in saved["columns"]],
-                saved["classes"],
+                [Target.from_json(target) for target in saved.get("targets") or [saved]],
                 Notation(
                     saved.get("decimal"),
                     saved.get("dates"),
@@ -187,8 +185,6 @@ class TableSpec:
                 saved.get("parameters", {}),
                 [column["input"] for column in saved["columns"]],
                 saved.get("fingerprint"),
-                Calibration(**saved["calibration"]) if saved.get("calibration") else None,
-                Promise(**saved["promise"]) if saved.get("promise") else None,
                 _reference(**saved["reference"]) if saved.get("reference") else None,
             )
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -201,18 +197,3 @@ class TableSpec:
 
 def _reference(observations: float, profiles: Sequence[Mapping[str, Any]]) -> Reference:
     return Reference(observations, [Profile(**profile) for profile in profiles])
-
-
-def _input_names(columns: Sequence[Column]) -> list[str]:
-    """Each column's name in the letters, digits and underscores that a signature allows."""
-    names: list[str] = []
-    taken = {"self"}
-    for position, column in enumerate(columns, 1):
-        plain = unicodedata.normalize("NFKD", column.name).encode("ascii", "ignore").decode()
-        name = re.sub(r"\W+", "_", plain).strip("_") or str(position)
-        name = f"column_{name}" if name[0].isdigit() else name
-        while name.lower() in taken or keyword.iskeyword(name):
-            name = f"{name}_{position}"
-        taken.add(name.lower())
-        names.append(name)
-    return names

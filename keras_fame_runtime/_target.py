@@ -56,10 +56,15 @@ def read_target(
         )
     for label in texts.dropna().unique():
         if label.lower() in (*MISSING_WORDS, "?"):
-            warn(f"The target has a class {quoted(label)}.", Remedy.NO_LABEL)
+            warn(f"The target {quoted(cells.name)} has a class {quoted(label)}.", Remedy.NO_LABEL)
     if kind_of(values) == "number":
         _warn_about_equal_values(texts.dropna().drop_duplicates(), values)
     return texts.astype(object), True
+
+
+def as_auxiliary(target: pd.Series, classify: bool) -> pd.Series:
+    """One target as a column that another learns from."""
+    return target.map(str, na_action="ignore").astype("category") if classify else target
 
 
 def _as_written(cells: pd.Series, notation: Notation) -> pd.Series:

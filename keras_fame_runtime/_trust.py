@@ -38,9 +38,8 @@ class Calibration:
         rank = math.ceil(coverage * (1 + 1 / self.observations) * scores.shape[1] - 1e-9)
         return scores[:, min(rank, scores.shape[1]) - 1]
 
-    def bounds(self, outputs: Mapping[str, np.ndarray], coverage: float) -> list[np.ndarray]:
-        """Stretch a checked model's `lower` and `upper` to this coverage."""
-        self.check(coverage)
+    def stretched(self, outputs: Mapping[str, np.ndarray], coverage: float) -> list[np.ndarray]:
+        """A checked model's `lower` and `upper` at a coverage that has passed `check`."""
         prediction, bounds = outputs["prediction"], (outputs["lower"], outputs["upper"])
         more = self.quantile(coverage).astype(prediction.dtype) - 1
         return [bound + more * (bound - prediction) for bound in bounds]

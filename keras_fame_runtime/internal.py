@@ -4,7 +4,15 @@ from keras_fame_runtime._checks import check_classes, check_columns
 from keras_fame_runtime._drift import Reference
 from keras_fame_runtime._evaluation import Evaluation, Score, evaluate
 from keras_fame_runtime._labelled import LabelledRows
-from keras_fame_runtime._messages import Remedy, TableError, TableWarning, quoted, warn
+from keras_fame_runtime._messages import (
+    Remedy,
+    TableError,
+    TableWarning,
+    for_each_target,
+    quoted,
+    warn,
+)
+from keras_fame_runtime._outputs import Target, known_to_all
 from keras_fame_runtime._predictor import TableRunner
 from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, Promise
 from keras_fame_runtime._reading.cells import (
@@ -15,12 +23,19 @@ from keras_fame_runtime._reading.cells import (
 )
 from keras_fame_runtime._reading.files import Layout
 from keras_fame_runtime._reading.frames import is_frame, to_pandas
-from keras_fame_runtime._reading.names import find_columns
+from keras_fame_runtime._reading.names import find_columns, items, plain_names
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.numbers import numeric_codes
 from keras_fame_runtime._reading.text import as_text
 from keras_fame_runtime._reading.votes import with_shown_notation
-from keras_fame_runtime._roles import MIN_LABELLED, Roles, TrainingTable, read_training_table
+from keras_fame_runtime._roles import (
+    MIN_LABELLED,
+    Roles,
+    TrainingTable,
+    check_together,
+    read_training_tables,
+    with_each_other,
+)
 from keras_fame_runtime._schema import (
     Column,
     check_size,
@@ -30,6 +45,7 @@ from keras_fame_runtime._schema import (
     to_matrix,
 )
 from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
+from keras_fame_runtime._target import as_auxiliary
 from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
 from keras_fame_runtime._values import are_wild
 
@@ -55,27 +71,35 @@ __all__ = [
     "TableRunner",
     "TableSpec",
     "TableWarning",
+    "Target",
     "TrainingTable",
     "are_wild",
+    "as_auxiliary",
     "as_floats",
     "as_text",
     "check_classes",
     "check_columns",
     "check_size",
+    "check_together",
     "describe",
     "evaluate",
     "find_columns",
+    "for_each_target",
     "is_frame",
     "is_identifier",
+    "items",
     "kind_of",
+    "known_to_all",
     "numeric_codes",
+    "plain_names",
     "quoted",
     "read_column",
     "read_columns",
-    "read_training_table",
+    "read_training_tables",
     "select",
     "to_matrix",
     "to_pandas",
     "warn",
+    "with_each_other",
     "with_shown_notation",
 ]

@@ -13,6 +13,7 @@ from keras_fame._types import Tensor
 CHECKED_SIGNATURE = "serving_checked"
 
 _SEPARATOR = "; "
+_PLAIN_OUTPUTS = ("prediction", "probabilities")
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,21 @@ class Checked:
         columns: The names of the columns that its output `reasons` flags. One more flag follows.
         sample: Its inputs. None may lie so near a threshold that rounding decides its flag.
         raw_sample: The same rows as a SavedModel's preprocessing takes them.
+        suffixes: For each target, what the names of its outputs end in. A lone one's is empty.
     """
 
     model: keras.Model
     columns: Sequence[str]
     sample: np.ndarray
     raw_sample: Mapping[str, np.ndarray]
+    suffixes: Sequence[str]
 
     def require_twin(self, plain: keras.Model) -> None:
         """Refuse to ship bounds and flags beside the predictions of another model."""
         outputs = compare.predict(self.model, self.sample)
-        expected = outputs.get("prediction", outputs.get("probabilities"))
-        if not compare.agree(compare.attempt(plain, self.sample), [expected], plain):
+        names = sorted(name for name in outputs if name.startswith(_PLAIN_OUTPUTS))
+        expected = [outputs[name] for name in names]
+        if not compare.agree(compare.attempt(plain, self.sample), expected, plain):
             raise ValueError(
                 "model.keras predicts something else than checked.keras, whose bounds and flags "
                 "would not fit it. Train again, or give a model that you changed another name."

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -98,8 +98,10 @@ def write_version(
     size = serving.required_batch_size
     _check_fit_for_server(serving, encoded_images, warmup)
 
+    suffixes = checked.suffixes if checked else ()
+
     def predict(inputs: Named) -> Named:
-        return _with_labels(serving(inputs), serving.class_names)
+        return _with_labels(serving(inputs), serving.class_names, suffixes)
 
     endpoints: dict[str, Endpoint] = {SIGNATURE: (predict, serving.sized_specs(size))}
     requests = {SIGNATURE: serving.rows}
@@ -115,8 +117,11 @@ def write_version(
         def check(inputs: Named) -> Named:
             outputs = second(inputs)
             plain = {name: outputs[name] for name in serving.output_names}
-            names = flagged_names(outputs["reasons"], checked.columns)
-            return _with_labels(plain, serving.class_names) | outputs | {"flagged": names}
+            flagged = {
+                f"flagged{suffix}": flagged_names(outputs[f"reasons{suffix}"], checked.columns)
+                for suffix in suffixes
+            }
+            return _with_labels(plain, serving.class_names, suffixes) | outputs | flagged
 
         endpoints[CHECKED_SIGNATURE] = (check, second.specs)
         requests[CHECKED_SIGNATURE] = second.rows
@@ -184,10 +189,12 @@ def _check_fit_for_server(serving: Serving, encoded_images: bool, warmup: bool) 
         )
 
 
-def _with_labels(outputs: Named, class_names: Mapping[str, list[str]]) -> Named:
-    labels = {}
+def _with_labels(
+    outputs: Named, class_names: Mapping[str, list[str]], suffixes: Sequence[str]
+) -> Named:
+    labels, of_targets = {}, {f"probabilities{suffix}": f"label{suffix}" for suffix in suffixes}
     for name, classes in class_names.items():
-        key = "label" if len(outputs) == 1 else f"{name}_label"
+        key = "label" if len(outputs) == 1 else of_targets.get(name, f"{name}_label")
         key = f"{name}_label" if key in outputs else key
         scores = outputs[name]
         if scores.shape[-1] < len(classes):

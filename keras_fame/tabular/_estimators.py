@@ -226,7 +226,8 @@ class FaMeRegressor(RegressorMixin, FaMeEstimator):
         """
         self._require_checks()
         outputs = self._outputs(X)
-        lower, upper = self._calibration.bounds(outputs, coverage)
+        self._calibration.check(coverage)
+        lower, upper = self._calibration.stretched(outputs, coverage)
         return self._as_targets(lower), self._as_targets(upper)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:

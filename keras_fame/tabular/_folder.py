@@ -1,9 +1,8 @@
-"""Writing a trained estimator into the folder that `keras-fame train` leaves."""
+"""Writing trained estimators into the folder that `keras-fame train` leaves."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,6 +12,7 @@ from keras import ops
 from keras_fame.export.internal import write_bundle
 from keras_fame.tabular._comparison.compare import Comparison
 from keras_fame.tabular._estimators import calibration_of
+from keras_fame.tabular._merged import Part, merged
 from keras_fame.tabular._named_inputs import as_named_columns, from_named_columns
 from keras_fame.tabular._trial_rows import checked_for_export
 from keras_fame_runtime.internal import (
@@ -21,6 +21,7 @@ from keras_fame_runtime.internal import (
     Promise,
     Reference,
     TableSpec,
+    Target,
     TrainingTable,
     are_wild,
     numeric_codes,
@@ -30,31 +31,35 @@ _SAMPLE_ROWS = 256
 
 
 def publish(
-    comparison: Comparison,
-    table: TrainingTable,
+    comparisons: Sequence[Comparison],
+    tables: Sequence[TrainingTable],
     folder: Path,
-    parameters: Mapping[str, Any],
     onnx: bool = False,
 ) -> None:
-    """Write the estimator that a comparison on this table chose, with these parameters."""
-    estimator = comparison.estimator
-    classes = getattr(estimator, "classes_", [])
+    """Write, as one model, the estimator that a comparison chose for each target's table."""
+    estimators, table = [comparison.estimator for comparison in comparisons], tables[0]
+    own = [
+        Target(
+            [str(label) for label in getattr(comparison.estimator, "classes_", [])] or None,
+            calibration_of(comparison.estimator),
+            _promise(comparison, each),
+        )
+        for comparison, each in zip(comparisons, tables, strict=True)
+    ]
+    parts = [Part(each.columns_, each.model_, each.checked_model_) for each in estimators]
+    whole, targets = merged(parts, own, [str(each.target.name) for each in tables])
     spec = TableSpec(
-        estimator.columns_,
-        [str(label) for label in classes] or None,
+        whole.columns,
+        targets,
         table.notation,
         table.layout,
         table.roles,
-        parameters,
-        fingerprint=_fingerprint(estimator.checked_model_),
-        calibration=calibration_of(estimator),
-        promise=_promise(comparison, table, classes),
-        reference=Reference.of(table.main, estimator.columns_, table.groups),
+        estimators[0].get_params(),
+        fingerprint=_fingerprint(whole.checked_model),
+        reference=Reference.of(table.main, whole.columns, table.groups),
     )
-    selected = estimator.aux_names_[estimator.selected_aux_].tolist()
-    write_folder(
-        estimator.model_, spec, table.main, folder, selected, onnx, estimator.checked_model_
-    )
+    selected = dict.fromkeys(name for x in estimators for name in x.aux_names_[x.selected_aux_])
+    write_folder(whole.model, spec, table.main, folder, list(selected), onnx, whole.checked_model)
 
 
 def write_folder(
@@ -72,11 +77,12 @@ def write_folder(
     if checked_model is not None:
         checked_model = _reading_codes(checked_model, spec.columns, codes)
         checked = checked_for_export(checked_model, spec, matrix)
+    classes = {target.output(): target.classes for target in spec.targets if target.classes}
     write_bundle(
         _reading_codes(model, spec.columns, codes),
         folder,
         sample=matrix,
-        class_names=list(spec.classes) if spec.classes else None,
+        class_names=classes if len(spec.targets) > 1 else spec.targets[0].classes,
         metadata={**spec.metadata(), "selected_aux": list(selected_aux)},
         preprocessing=from_named_columns(spec.columns, spec.inputs),
         raw_sample=as_named_columns(matrix, spec.columns, spec.inputs),
@@ -86,7 +92,8 @@ def write_folder(
     spec.save(folder)
 
 
-def _promise(comparison: Comparison, table: TrainingTable, classes: Sequence[Any]) -> Promise:
+def _promise(comparison: Comparison, table: TrainingTable) -> Promise:
+    classes = getattr(comparison.estimator, "classes_", [])
     weights = np.ones(len(table.main)) if table.weights is None else table.weights.to_numpy(float)
     scored = table.target.notna().to_numpy() & (weights > 0)
     if not table.classify:

@@ -5,10 +5,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_fame._graph.layers import descendants
 from keras_fame.export.internal import Checked
 from keras_fame.tabular._encoder import predict_matrix
+from keras_fame.tabular._merged import recoded
 from keras_fame.tabular._named_inputs import as_named_columns
-from keras_fame.tabular._training.served import NOVELTY
+from keras_fame.tabular._training.served import CHECKED, NOVELTY
 from keras_fame_runtime.internal import TableSpec, numeric_codes
 
 _ROWS = 128
@@ -37,7 +39,8 @@ def checked_for_export(model: keras.Model, spec: TableSpec, typical: Any = None)
     read = np.where(np.isin(rows, np.array(codes, "float32")) & is_number, np.nan, rows)
     rows = rows[(np.abs(_novelty(model, read, spec) - 1) > _MARGIN).all(axis=1)]
     names = [column.name for column in spec.columns]
-    return Checked(model, names, rows, as_named_columns(rows, spec.columns, spec.inputs))
+    raw = as_named_columns(rows, spec.columns, spec.inputs)
+    return Checked(model, names, rows, raw, [target.suffix for target in spec.targets])
 
 
 def _made_up(spec: TableSpec, random: np.random.Generator) -> np.ndarray:
@@ -50,7 +53,16 @@ def _made_up(spec: TableSpec, random: np.random.Generator) -> np.ndarray:
 
 
 def _novelty(model: keras.Model, matrix: np.ndarray, spec: TableSpec) -> np.ndarray:
-    """With codes for a missing value, the model that has the layer is inside another."""
-    models = [each for each in (model, *model.layers) if isinstance(each, keras.Model)]
-    [(inner, layer)] = ((m, x) for m in models for x in m.layers if x.name == NOVELTY)
-    return predict_matrix(keras.Model(inner.input, layer.output), matrix, spec.columns)
+    """Each target's, from the models that have the layer, which may be inside others."""
+    models = [each for each in descendants(model) if isinstance(each, keras.Model)]
+    found = {
+        m.name: keras.Model(m.input, x.output)
+        for m in models
+        for x in m.layers
+        if x.name == NOVELTY
+    }
+    parts = []
+    for target in spec.targets:
+        own = np.asarray(recoded(matrix, spec.columns, target.known(spec.columns)))
+        parts.append(predict_matrix(found[CHECKED + target.suffix], own, spec.columns))
+    return np.concatenate(parts, axis=1)

@@ -18,7 +18,7 @@ from _keras_fame_cli._output import output_folder
 from export.run_tflite import Runner
 from keras_fame.export.internal import write_bundle
 from keras_fame.tabular._folder import write_folder
-from keras_fame_runtime.internal import Column, TableSpec
+from keras_fame_runtime.internal import Column, TableSpec, Target
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -128,14 +128,14 @@ def test_a_model_of_a_table_is_calibrated_on_its_columns_by_name(classifier, row
     table = pd.DataFrame(rows, columns=list("abcdef"))
     with output_folder("first") as folder:
         columns = [Column(name, "number") for name in table]
-        write_folder(classifier, TableSpec(columns, list("xyz")), table, folder)
+        write_folder(classifier, TableSpec(columns, [Target(list("xyz"))]), table, folder)
     table.iloc[:, ::-1].assign(note="ok").to_csv("t.csv", index=False, sep=";", decimal=",")
     np.testing.assert_allclose(read_calibration(Path("t.csv"), Path("first")), table, rtol=1e-6)
 
     run("first/model.keras", "--out", "second", "--quantization", "int8", "--calibration", "t.csv")
     small = Runner("second/model.tflite").predict_rows(table.to_dict("records"))["scores"]
     assert 0 < np.abs(small - classifier(table.to_numpy())).mean() < 0.01
-    assert TableSpec.load(Path("second")).classes == list("xyz")
+    assert TableSpec.load(Path("second")).targets[0].classes == list("xyz")
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def read(tmp_path_factory):
         args = parser.parse_args([str(content), "--target", target, *flags])
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
-                table = read_for_training(args)
+                [table] = read_for_training(args)
                 if check:
                     table.check()
         except ValueError as error:

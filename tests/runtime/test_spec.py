@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from keras_fame_runtime import TableWarning
-from keras_fame_runtime.internal import Layout, Notation, Roles, TableSpec, describe
+from keras_fame_runtime.internal import Layout, Notation, Roles, TableSpec, Target, describe
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -13,7 +13,9 @@ pytestmark = pytest.mark.filterwarnings("error")
 def trained(read, tmp_path):
     def trained(content, *flags, **options):
         table = read(content, *flags, **options)
-        spec = TableSpec(describe(table.main), None, table.notation, table.layout, table.roles)
+        spec = TableSpec(
+            describe(table.main), [Target()], table.notation, table.layout, table.roles
+        )
         spec.save(tmp_path)
         return TableSpec.load(tmp_path)
 

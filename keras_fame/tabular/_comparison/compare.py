@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,8 +67,12 @@ class Comparison:
 
     def write_report(self, folder: str | os.PathLike[str], title: str = "Comparison") -> None:
         """Write a self-contained `report.html`, and its figures as `report.json`, into a folder."""
-        kind = _KINDS[self._figures["task"]]
-        write_report({"title": title, **self._figures}, kind, Path(folder))
+        write_reports([self], Path(folder), title)
+
+
+def write_reports(comparisons: Sequence[Comparison], folder: Path, title: str) -> None:
+    """Write one report on these targets."""
+    write_report([comparison._figures for comparison in comparisons], _KINDS, folder, title)
 
 
 def compare(
@@ -188,7 +193,9 @@ def compare(
 
 def _hold_out(data: Data, seed: int) -> np.ndarray:
     if data.targets.ndim > 1:
-        raise ValueError("A comparison takes one target column. Pass y with one dimension.")
+        raise ValueError(
+            "A comparison takes one target column. Pass y with one dimension, and the rest in aux."
+        )
     if (labelled := data.has_label.sum()) < MIN_LABELLED:
         raise ValueError(f"A comparison needs {MIN_LABELLED} rows with a target, not {labelled}.")
     folds = assign_folds(

@@ -1,5 +1,6 @@
 """The report's pieces of HTML. Every text is escaped here."""
 
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import NamedTuple
@@ -24,6 +25,18 @@ def panel(heading: str, note: str, body: str, level: int = 2, style: str = "") -
 def chart(heading: str, note: str, svg: str, level: int = 2, below: str = "") -> str:
     image = f'<div role="img" aria-label="{escape(heading)}">{svg}</div>'
     return panel(heading, note, image + below, level, "chart")
+
+
+def chapters(bodies: Mapping[str, str]) -> str:
+    """Links to these parts, and then each under its name, with its own headings a level lower."""
+    links, parts = [], []
+    for number, (name, body) in enumerate(bodies.items(), 1):
+        lowered = re.sub(r"(?<=<h)\d|(?<=</h)\d", lambda level: str(int(level[0]) + 1), body)
+        links.append(f'<a href="#part-{number}">{escape(short(name))}</a>')
+        parts.append(
+            f'<h2 class="chapter" id="part-{number}">{escape(short(name))}</h2>\n{lowered}'
+        )
+    return f"<nav><p>Go to {', '.join(links)}</p></nav>\n{''.join(parts)}"
 
 
 def paragraphs(texts: Sequence[str]) -> str:

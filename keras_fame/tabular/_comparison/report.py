@@ -1,8 +1,8 @@
-"""A comparison as a page that needs no other file, and as JSON."""
+"""Comparisons as a page that needs no other file, and as JSON."""
 
 import json
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib import resources
 from pathlib import Path
@@ -22,29 +22,55 @@ _QUESTIONS = {
 }
 
 
-def write_report(figures: Report, kind: Kind, folder: Path) -> None:
+def write_report(
+    figures: Sequence[Report], kinds: Mapping[str, Kind], folder: Path, title: str
+) -> None:
+    """Write the figures of one target, or of several under their names."""
+    content = figures[0] if len(figures) == 1 else {"targets": {x["target"]: x for x in figures}}
+    whole = {"format_version": FORMAT_VERSION, "title": title, **content}
     # NumPy's values become plain ones, and NaN, which JSON lacks, becomes null.
-    text = json.dumps({"format_version": FORMAT_VERSION, **figures}, default=lambda x: x.tolist())
+    text = json.dumps(whole, default=lambda x: x.tolist())
     report = json.loads(text, parse_constant=lambda _: None)
-    files = {"report.json": json.dumps(report, indent=1), "report.html": _page(report, kind)}
+    template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    body = _several(report["targets"], kinds) if len(figures) > 1 else _one(report, kinds)
+    page = string.Template(template).substitute(title=escape(title), body=body)
+    files = {"report.json": json.dumps(report, indent=1), "report.html": page}
     folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
+    for name, text in files.items():
         partial = folder / f".{name}.partial"
-        partial.write_text(content + "\n", "utf-8", errors="replace")
+        partial.write_text(text + "\n", "utf-8", errors="replace")
         partial.replace(folder / name)
 
 
-def _page(report: Report, kind: Kind) -> str:
-    summary = report["summary"]
+def _one(report: Report, kinds: Mapping[str, Kind]) -> str:
+    summary, kind = report["summary"], kinds[report["task"]]
     answers = {question: summary[key] for key, question in _QUESTIONS.items() if key in summary}
-    template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    return string.Template(template).substitute(
-        title=escape(report["title"]),
-        answers=markup.definitions(answers, "answers"),
-        basis=escape(summary["basis"]),
-        findings="".join([*kind.panels(report), *_over_time(report), _importance(report, kind)]),
-        details="".join(details.panels(report, kind)),
+    findings = "".join([*kind.panels(report), *_over_time(report), _importance(report, kind)])
+    parts = [
+        markup.definitions(answers, "answers"),
+        f'<p class="note">{escape(summary["basis"])}</p>',
+        f'<div class="findings">\n{findings}</div>',
+        '<h2 class="details">Details</h2>',
+        "".join(details.panels(report, kind)),
+    ]
+    return "\n".join(parts)
+
+
+def _several(reports: Mapping[str, Report], kinds: Mapping[str, Kind]) -> str:
+    def row(name: str, report: Report) -> list[str]:
+        scores, metric = report["scores"], report["metric"]
+        error, guess = (figure(scores[x]["error"], metric) for x in (report["best"], "guess"))
+        labels = f"{report['rows']['labelled']:,}"
+        return [name, labels, f"{error}\n{metric}", guess, report["aux_effect"]]
+
+    note = (
+        "One model predicts them all, with a small network for each. A target is scored on its own "
+        "held-out rows, and counts the other targets among its auxiliary columns."
     )
+    headings = ["Target", "Labels", "Error", "Constant guess", "Auxiliary columns"]
+    table = markup.table(headings, [row(*entry) for entry in reports.items()])
+    chapters = {name: _one(report, kinds) for name, report in reports.items()}
+    return markup.panel("The targets", note, table) + markup.chapters(chapters)
 
 
 def _over_time(report: Report) -> Iterator[str]:

@@ -15,6 +15,7 @@ from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.rows import Rows
 from keras_fame_runtime.internal import Calibration, Column
 
+CHECKED = "checked_model"
 NOVELTY = "novelty"
 """The checked model's layer whose values become `reasons`: a flag from 1 upwards."""
 
@@ -76,7 +77,7 @@ def serve(
         for name, bound in zip(("lower", "upper"), bounds, strict=True):
             outputs[name] = task.output(bound, name)
         calibration = intervals.calibration
-    return Served(model, keras.Model(inputs, outputs, name="checked_model"), calibration)
+    return Served(model, keras.Model(inputs, outputs, name=CHECKED), calibration)
 
 
 def _product(values: Tensor, weights: np.ndarray) -> Tensor:
