@@ -32,9 +32,17 @@ def calibration(data: Path):
     table, roles = read("air_quality", data)
     x, z, y = table[roles["main"]], table[roles["aux"]], table[roles["target"]]
     hours = np.arange(len(table))
-    for name, aux in (("With `aux`", z), ("Without", None)):
-        model = fitted(FaMeRegressor(random_state=0), x, y, aux, hours < 240, None, hours)
-        yield "Air quality", name, rmse(model, x[240:], y[240:])
+
+    def later(days: int, aux, rows: slice = slice(None)) -> str:
+        cut = 24 * days
+        arguments = x[rows], y[rows], aux, hours[rows] < cut, None, hours[rows]
+        return rmse(fitted(FaMeRegressor(random_state=0), *arguments), x[cut:], y[cut:])
+
+    yield "10 days of labels", "The other analysers all year", later(10, z)
+    yield "10 days of labels", "No auxiliary columns", later(10, None)
+    early = slice(24 * 56)
+    yield "8 weeks of everything", "Those rows alone", later(56, z[early], early)
+    yield "8 weeks of everything", "With the later rows", later(56, z[early].reindex(z.index))
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.svm import LinearSVC
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor, TableWarning
+from keras_fame.tabular._training import panel, trainer
 
 pytestmark = [
     pytest.mark.usefixtures("eager"),
@@ -70,6 +71,23 @@ def test_a_seed_repeats_a_fit_whatever_the_jobs_the_policy_and_what_ran_between(
     np.testing.assert_array_equal(again.predict(X), first.predict(X))
     assert not np.array_equal(other.predict(X), first.predict(X))
     assert keras.config.dtype_policy().name == "mixed_float16"
+
+
+def test_a_full_run_that_diverges_does_not_replace_the_validated_one(monkeypatch):
+    def diverging(rows, *arguments):
+        network = fit_network(rows, *arguments)
+        if len(rows) == len(X):
+            full_runs.append(network)
+            network.model.set_weights([5 + each for each in network.model.get_weights()])
+        return network
+
+    full_runs, fit_network = [], trainer.fit_network
+    monkeypatch.setattr(trainer, "fit_network", diverging)
+    monkeypatch.setattr(panel, "share_of", lambda *models, trust: 0.4)
+    model = regressor().fit(X, Y)
+
+    assert len(full_runs) == 1
+    assert rmse(model) < 0.6 * CLEAN.std()
 
 
 def test_catboost_teaches_both_tasks():

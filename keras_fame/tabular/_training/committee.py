@@ -125,12 +125,12 @@ class Sitting:
         self.held_out = rows.validation_parts()
         # Five models that each miss a fifth are as good as one that saw all. A single one is not.
         self.splits = self.held_out + [np.zeros(len(rows), bool)] * (len(self.held_out) == 1)
+        self.truth = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
         self._warned: set[str] = set()
 
     def convene(self, main: View, aux: View | None, measured: np.ndarray) -> Committee:
         """`measured` is the share of the auxiliary columns that each row has."""
-        rows = self.rows
-        labels = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
+        rows, labels = self.rows, self.truth
         if aux is None:
             seats = self._seats(self.families | self.guests, main, labels, True)
             return self._weighed(self._vote(seats))
@@ -223,9 +223,7 @@ class Sitting:
         return OutOfFold(self.rows.task, rows, answers, truth, lesson.weights[rows])
 
     def _weighed(self, votes: Mapping[str, _Votes], taught: Lesson | None = None) -> Committee:
-        rows = self.rows
-        labels = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
-        unseen = {name: self._unseen(each, labels) for name, each in votes.items()}
+        unseen = {name: self._unseen(each, self.truth) for name, each in votes.items()}
         weights = stack(list(unseen.values()), self.seed)
         if taught is not None:
             steady = stack([self._unseen(each, taught) for each in votes.values()], self.seed)

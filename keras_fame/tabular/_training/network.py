@@ -20,6 +20,7 @@ from keras_fame.transforms import collapse
 
 _UNITS, _FACTORS = 128, 64
 _EPOCHS, _LEAST_STEPS = (4, 12, 24), 25
+_RAMP = 0.15
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class _Course(keras.callbacks.Callback):
     """Sets the learning rate, reports progress and records the gates.
 
     The rate falls along a cosine until the frozen copy is taken, and along another from there.
+    The second one ramps up first: a sudden full rate can silence every unit for good.
     """
 
     def __init__(
@@ -100,10 +102,11 @@ class _Course(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         done = (len(self.gates) + batch / self.params["steps"]) / self.params["epochs"]
         if done < self.teacher_share:
-            share = done / self.teacher_share
+            share, rate = done / self.teacher_share, self.rate
         else:
             share = (done - self.teacher_share) / (1 - self.teacher_share)
-        self.model.optimizer.learning_rate = self.rate * (1 + math.cos(math.pi * share)) / 2
+            rate = self.rate * min(0.1 + share / _RAMP, 1)
+        self.model.optimizer.learning_rate = rate * (1 + math.cos(math.pi * share)) / 2
         self.progress(done)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

@@ -49,6 +49,11 @@ class Panel:
         guess = self.committee.members["average"]
         return float(1 - self.unseen.losses().mean() / (guess.losses().mean() + 1e-30))
 
+    def loss_of(self, network: Network, rows: Rows) -> float:
+        """A network's mean loss on the scored rows, whether or not it has seen them."""
+        scored = self.unseen.answering(network.predict(rows.features[self.unseen.rows]))
+        return float(np.average(scored.losses(), weights=scored.weights))
+
     def answer(self, queries: np.ndarray) -> np.ndarray:
         own = self.network.predict(queries) if self.share else 0
         return ((1 - self.share) * self.answers + self.share * own).astype("float32")

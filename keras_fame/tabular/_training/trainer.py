@@ -34,6 +34,7 @@ _SHORT_RUN = 1 / 3
 _LEAST_VALIDATED = 10
 _WORTH_A_FULL_RUN, _LITTLE_NOISE, _ENOUGH_LABELS = 0.35, 0.5, 1_000
 _HOPELESS, _SELF_TEACHING_BONUS = 0.15, 0.3
+_DIVERGED = 1.5
 _STUDENT_STEPS, _MOST_STUDENT_STEPS = 1.5, 9_600
 _TRIAL_FOLDS = 3
 
@@ -116,7 +117,10 @@ class Trainer:
         if share <= _WORTH_A_FULL_RUN or not is_safe:
             return panel
         network = self._network(rows, settings, seed, "percolating on all rows")
-        return dataclasses.replace(panel, network=network, share=share)
+        # No row is left to validate it, but it must fit the labels that it has seen.
+        if panel.loss_of(network, rows) <= _DIVERGED * panel.loss_of(panel.network, rows):
+            return dataclasses.replace(panel, network=network, share=share)
+        return panel
 
     def student(
         self,
