@@ -1,6 +1,7 @@
 """Fitting the estimators many times in one process."""
 
-from keras_fame.tabular._estimators import FaMeEstimator, Job, adopt
+from keras_fame.tabular._estimators import FaMeEstimator
+from keras_fame.tabular._fitting import Job, adopt
 from keras_fame.tabular._training.trainer import Trainer
 
 TRAINER = Trainer()

@@ -21,7 +21,7 @@ from benchmarks._estimators import fitted
 from benchmarks.auxiliary import peers
 from benchmarks.auxiliary.tasks import REAL, SYNTHETIC, Split, draw
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
-from keras_fame.tabular._estimators import Job
+from keras_fame.tabular._fitting import Job
 from keras_fame.tabular._training.network import fit_network
 from keras_fame.tabular._training.recipe import NetworkSettings
 from keras_fame.tabular._training.table import Table

@@ -9,7 +9,7 @@ from sklearn.calibration import calibration_curve
 from benchmarks._estimators import TRAINER, fitted
 from benchmarks.tables.suite import Split
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
-from keras_fame.tabular._estimators import Job
+from keras_fame.tabular._fitting import Job
 from keras_fame.tabular._training.panel import Panel
 from keras_fame.tabular._training.table import Table
 from keras_fame_runtime.internal import TableSpec, to_matrix

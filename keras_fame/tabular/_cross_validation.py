@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +20,8 @@ class LabelledKFold(BaseCrossValidator):
     """Shuffled folds whose test rows all have a label, so that any scorer is right.
 
     NaN or `None` in `y` marks an unlabelled row. Such rows train in every fold, unless `groups`
-    ties them to its test rows. Classes are spread evenly over the folds.
+    ties them to its test rows. So do rows that lack one of several targets. Classes are spread
+    evenly over the folds.
 
     Args:
         n_splits: The number of folds.
@@ -65,6 +66,27 @@ class LabelledKFold(BaseCrossValidator):
         for fold in range(self.n_splits):
             test = labelled & (folds == fold)
             yield np.flatnonzero(~test if groups is None else folds != fold), np.flatnonzero(test)
+
+
+def labelled_score(
+    metric: Callable[..., float], y: Any, predicted: np.ndarray, weights: Any, has_label: Any
+) -> float:
+    """The mean over the targets of the metric on the rows that have a label of each."""
+    y = as_targets(y)
+    check_consistent_length(y, predicted, weights, has_label)
+    y, predicted = (values.reshape(len(values), -1) for values in (y, predicted))
+    if y.shape != predicted.shape:
+        raise ValueError(f"y has {y.shape[1]} columns, but the model has {predicted.shape[1]}.")
+    counted = True if has_label is None else np.ravel(has_label).astype(bool)
+    scores = []
+    for labels, own in zip(y.T, predicted.T, strict=True):
+        if (rows := ~pd.isna(labels) & counted).any():
+            pair = (pd.Series(values[rows]).infer_objects() for values in (labels, own))
+            own_weights = None if weights is None else np.asarray(weights)[rows]
+            scores.append(metric(*pair, sample_weight=own_weights))
+    if not scores:
+        raise ValueError("No row has a label to score. Pass labelled rows.")
+    return float(np.mean(scores))
 
 
 def warn_if_placeholders_are_scored(y: Any, has_label: Any) -> None:

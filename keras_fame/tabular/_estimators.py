@@ -1,24 +1,28 @@
 """scikit-learn estimators that train with auxiliary columns and predict without them."""
 
-import sys
-import time as clock
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from keras_fame.tabular._cross_validation import warn_if_placeholders_are_scored
-from keras_fame.tabular._data import Data, as_targets, is_present, read_data
+from keras_fame.tabular._cross_validation import labelled_score, warn_if_placeholders_are_scored
 from keras_fame.tabular._encoder import predict_matrix
+from keras_fame.tabular._fitting import Job, adopt, fit_several
 from keras_fame.tabular._frames import durations_in_seconds, with_trained_names
-from keras_fame.tabular._training.recipe import Recipe, named_teachers
-from keras_fame.tabular._training.trainer import Progress, Trained, Trainer
-from keras_fame_runtime.internal import Calibration, Doubts, Notation, TableSpec, to_matrix
+from keras_fame.tabular._several import shares
+from keras_fame.tabular._training.trainer import Trainer
+from keras_fame_runtime.internal import (
+    Doubts,
+    Notation,
+    TableSpec,
+    for_each_target,
+    known_to_all,
+    to_matrix,
+)
 
 _FIT_METADATA = ("aux", "has_label", "groups", "time")
 
@@ -70,7 +74,8 @@ class FaMeEstimator(BaseEstimator):
         Args:
             X: The main columns: an array of numbers, or a DataFrame that may also hold text,
                 booleans and dates. Cells may be missing.
-            y: The targets. NaN or `None` marks a row without a label.
+            y: The targets. NaN or `None` marks a row without a label. There may be several
+                columns, each with its own gaps.
             aux: Columns that exist only during training, in the same forms as `X`. Each has one
                 gate, a text column too. NaN means "not measured".
             has_label: One boolean for each row. Where it is false, `y` may hold anything.
@@ -81,9 +86,12 @@ class FaMeEstimator(BaseEstimator):
         Returns:
             This estimator.
         """
-        job = Job.of(self, X, y, aux, has_label, groups, time, sample_weight)
+        if several := shares(y, has_label, is_classifier(self)):
+            fit_several(self, several, X, aux, groups, time, sample_weight)
+        else:
+            job = Job.of(self, X, y, aux, has_label, groups, time, sample_weight)
+            adopt(self, Trainer(job.progress).train(job.data, job.recipe, job.seed), job.data)
         warn_if_placeholders_are_scored(y, has_label)
-        adopt(self, Trainer(job.progress).train(job.data, job.recipe, job.seed), job.data)
         return self
 
     def unfamiliar(self, X: Any) -> np.ndarray:
@@ -109,7 +117,9 @@ class FaMeEstimator(BaseEstimator):
         outputs = predict_matrix(model, to_matrix(table, self.columns_), self.columns_)
         if not isinstance(outputs, dict):
             outputs = dict.fromkeys(("prediction", "probabilities"), outputs)
-        return outputs, Doubts.of(table, self.columns_, outputs.get("reasons"))
+        flags = [values for name, values in outputs.items() if name.startswith("reasons")]
+        known = known_to_all(getattr(self, "_targets", ()), self.columns_)
+        return outputs, Doubts.of(table, known, np.max(flags, axis=0) if flags else None)
 
     def _outputs(self, X: Any) -> dict[str, np.ndarray]:
         outputs, doubts = self._run(X)
@@ -119,7 +129,7 @@ class FaMeEstimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.target_tags.required = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
 
@@ -140,7 +150,8 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
             Copies of them learn from the encoded columns, and count as far as they earn it.
         n_jobs: How many of the committee's models to fit at once, through joblib.
         class_weight: A weight for each label, as a dict or `"balanced"`. The probabilities then
-            lean towards the heavier classes, and are no longer calibrated.
+            lean towards the heavier classes, and are no longer calibrated. For several targets it
+            may be a list with one for each.
 
     Attributes:
         model_: A plain Keras model from a float32 matrix of raw columns to class probabilities.
@@ -148,7 +159,7 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
             which has such a flag for each column and one for a new combination of them.
         committee_: A row for each member that counted: its out-of-fold `error`, as log loss or
             RMSE, its `weight`, and the number of `scored_rows`.
-        classes_: The labels, in the order of the probabilities.
+        classes_: The labels, in the order of the probabilities. For several targets, a list.
         columns_: The `name`, `kind` and `categories` of each column of that matrix.
         aux_names_: The names of the auxiliary columns.
         selected_aux_: Whether each auxiliary column was kept.
@@ -173,7 +184,7 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
         verbose: int = 0,
         teachers: Sequence[Any] | None = None,
         n_jobs: int | None = None,
-        class_weight: Mapping[Any, float] | str | None = None,
+        class_weight: Mapping[Any, float] | str | Sequence[Any] | None = None,
     ) -> None:
         super().__init__(
             steps=steps,
@@ -186,18 +197,29 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
         )
         self.class_weight = class_weight
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes_`. A DataFrame's columns match by name."""
-        return self._outputs(X)["probabilities"]
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each of `classes_`, or for several targets a list of such arrays.
+
+        A DataFrame's columns match by name.
+        """
+        outputs = self._outputs(X)
+        if not isinstance(self.classes_, list):
+            return outputs["probabilities"]
+        return [outputs[target.output()] for target in self._targets]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label for each row."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        """The likeliest label for each row, with a column for each of several targets."""
+        probabilities = self.predict_proba(X)
+        if not isinstance(self.classes_, list):
+            return self.classes_[probabilities.argmax(axis=1)]
+        pairs = zip(self.classes_, probabilities, strict=True)
+        labels = [classes[own.argmax(axis=1)] for classes, own in pairs]
+        is_mixed = len({classes.dtype.kind for classes in self.classes_}) > 1
+        return np.stack(labels, axis=1, dtype=object if is_mixed else None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
-        """The accuracy on the rows that have a label."""
-        return _score(accuracy_score, y, self.predict(X), sample_weight, has_label)
+        """The accuracy on the rows that have a label, or the mean of each target's."""
+        return labelled_score(accuracy_score, y, self.predict(X), sample_weight, has_label)
 
 
 class FaMeRegressor(RegressorMixin, FaMeEstimator):
@@ -226,91 +248,19 @@ class FaMeRegressor(RegressorMixin, FaMeEstimator):
         """
         self._require_checks()
         outputs = self._outputs(X)
-        self._calibration.check(coverage)
-        lower, upper = self._calibration.stretched(outputs, coverage)
+        targets = self._targets
+        for_each_target([x.name for x in targets], lambda i: targets[i].calibration.check(coverage))
+        lower, upper = np.empty((2, *outputs["prediction"].shape))
+        for target, own in zip(targets, self._positions, strict=True):
+            served = {name: outputs[name][:, own] for name in ("prediction", "lower", "upper")}
+            lower[:, own], upper[:, own] = target.calibration.stretched(served, coverage)
         return self._as_targets(lower), self._as_targets(upper)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
-        """R² on the rows that have a label."""
-        return _score(r2_score, durations_in_seconds(y), self.predict(X), sample_weight, has_label)
+        """R² on the rows that have a label, or the mean of each target's."""
+        return labelled_score(
+            r2_score, durations_in_seconds(y), self.predict(X), sample_weight, has_label
+        )
 
     def _as_targets(self, values: np.ndarray) -> np.ndarray:
         return (values[:, 0] if self._flat_target else values).astype("float64")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-
-class Job(NamedTuple):
-    """An estimator's parameters and the arguments of its `fit`, checked."""
-
-    data: Data
-    recipe: Recipe
-    seed: int
-    progress: Progress | None
-
-    @classmethod
-    def of(cls, estimator: FaMeEstimator, *arguments: Any) -> Self:
-        given, classify = estimator.get_params(deep=False), is_classifier(estimator)
-        teachers = named_teachers(given["teachers"], "predict_proba" if classify else "predict")
-        recipe = Recipe(
-            given["steps"], given["selection"], given["tune"], teachers, given["n_jobs"]
-        )
-        data = read_data(*arguments, classify=classify, class_weight=given.get("class_weight"))
-        seed = int(check_random_state(given["random_state"]).randint(2**30))
-        return cls(data, recipe, seed, _progress_printer() if given["verbose"] else None)
-
-
-def adopt(estimator: FaMeEstimator, trained: Trained, data: Data) -> None:
-    """Give an estimator the attributes of one that was fitted on this data."""
-    attributes: Any = vars(estimator)
-    attributes.pop("feature_names_in_", None)
-    if data.named:
-        estimator.feature_names_in_ = np.array(data.main.columns, object)
-    attributes.update(
-        data.task.fitted_attributes(),
-        model_=trained.served.model,
-        checked_model_=trained.served.checked_model,
-        committee_=trained.committee,
-        columns_=list(trained.columns),
-        n_features_in_=len(trained.columns),
-        aux_names_=np.array([] if data.aux is None else data.aux.columns, object),
-        selected_aux_=trained.network.selected_aux,
-        gate_history_=trained.network.gate_history,
-        history_=trained.network.history,
-        settings_=trained.choices.as_dict(),
-        _calibration=trained.served.calibration,
-        _flat_target=data.targets.ndim == 1,
-        _notation=data.notation,
-    )
-
-
-def calibration_of(estimator: FaMeEstimator) -> Calibration | None:
-    """What stretches a fitted estimator's bounds to any coverage. A classifier has none."""
-    return estimator._calibration
-
-
-def _score(
-    metric: Callable[..., float], y: Any, predicted: np.ndarray, weights: Any, has_label: Any
-) -> float:
-    y = as_targets(y)
-    check_consistent_length(y, predicted, weights, has_label)
-    present = is_present(y) & (True if has_label is None else np.asarray(has_label, bool))
-    labels = pd.DataFrame(y[present]).infer_objects()
-    weights = None if weights is None else np.asarray(weights)[present]
-    return float(metric(labels, predicted[present], sample_weight=weights))
-
-
-def _progress_printer(every: float = 5.0) -> Progress:
-    """Print a line at the start and then every few seconds, which also suits a log file."""
-    last = -np.inf
-
-    def progress(stage: str, share: float) -> None:
-        nonlocal last
-        if clock.monotonic() - last >= every:
-            last = clock.monotonic()
-            print(f"  {stage}: {share:.0%}", file=sys.stderr, flush=True)
-
-    return progress

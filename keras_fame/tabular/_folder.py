@@ -1,5 +1,6 @@
 """Writing trained estimators into the folder that `keras-fame train` leaves."""
 
+import dataclasses
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from keras import ops
 
 from keras_fame.export.internal import write_bundle
 from keras_fame.tabular._comparison.compare import Comparison
-from keras_fame.tabular._estimators import calibration_of
+from keras_fame.tabular._fitting import target_of
 from keras_fame.tabular._merged import Part, merged
 from keras_fame.tabular._named_inputs import as_named_columns, from_named_columns
 from keras_fame.tabular._trial_rows import checked_for_export
@@ -21,7 +22,6 @@ from keras_fame_runtime.internal import (
     Promise,
     Reference,
     TableSpec,
-    Target,
     TrainingTable,
     are_wild,
     numeric_codes,
@@ -39,11 +39,7 @@ def publish(
     """Write, as one model, the estimator that a comparison chose for each target's table."""
     estimators, table = [comparison.estimator for comparison in comparisons], tables[0]
     own = [
-        Target(
-            [str(label) for label in getattr(comparison.estimator, "classes_", [])] or None,
-            calibration_of(comparison.estimator),
-            _promise(comparison, each),
-        )
+        dataclasses.replace(target_of(comparison.estimator), promise=_promise(comparison, each))
         for comparison, each in zip(comparisons, tables, strict=True)
     ]
     parts = [Part(each.columns_, each.model_, each.checked_model_) for each in estimators]

@@ -21,7 +21,8 @@ from keras_fame.tabular._comparison.numbers import Numbers
 from keras_fame.tabular._comparison.report import write_report
 from keras_fame.tabular._comparison.summary import summary
 from keras_fame.tabular._data import Data
-from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor, Job, adopt
+from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor
+from keras_fame.tabular._fitting import Job, adopt
 from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.splits import assign_folds, clusters
 from keras_fame.tabular._training.trainer import Trainer

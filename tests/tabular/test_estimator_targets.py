@@ -1,0 +1,131 @@
+"""The estimators on a `y` of several columns, each with its own gaps."""
+
+import pickle
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import r2_score
+
+from keras_fame.tabular import FaMeClassifier, FaMeRegressor
+from keras_fame.tabular._cross_validation import labelled_score
+from keras_fame.tabular._data import read_data
+from keras_fame.tabular._merged import recoded
+from keras_fame.tabular._several import shares, taught_by_the_others
+from keras_fame_runtime import Column
+
+pytestmark = [
+    pytest.mark.usefixtures("eager"),
+    pytest.mark.filterwarnings("ignore:.*(run_functions_eagerly|unlike the training rows)"),
+]
+
+RANDOM = np.random.default_rng(0)
+ROW = np.arange(60)
+X = pd.DataFrame(RANDOM.normal(size=(60, 2)), 100 - ROW, ["u", "v"])
+TRUTH = pd.DataFrame({"a": 900 + 40 * X["u"], "b": X["v"] / 1e3, "c": X["u"] - X["v"]})
+TRUTH += RANDOM.normal(0, 0.1, (60, 3)) * TRUTH.std().to_numpy()
+# No row has all three. The first and the last column share a network.
+Y = TRUTH.mask(np.c_[ROW < 15, ROW >= 15, ROW < 15])
+
+
+@pytest.fixture(scope="module")
+def regressor(eager):
+    return FaMeRegressor(steps=4, random_state=0).fit(X, Y, aux=(X["u"] ** 3).rename("lab"))
+
+
+def test_a_row_that_lacks_one_target_keeps_the_others(regressor):
+    predicted = regressor.predict(X)
+
+    assert r2_score(TRUTH, predicted, multioutput="raw_values").min() > 0.9
+    np.testing.assert_array_equal(regressor.model_(X.to_numpy()), predicted)
+    assert regressor.committee_["scored_rows"].groupby("target").max().to_dict() == {
+        "a, c": 45,
+        "b": 15,
+    }
+    assert regressor.aux_names_.tolist() == ["lab"]
+    assert regressor.selected_aux_.shape == regressor.gate_history_.shape[1:] == (1,)
+
+
+def test_a_target_gets_the_interval_that_it_would_with_the_others_as_auxiliary_columns(regressor):
+    aux = pd.concat([X["u"] ** 3, Y[["a", "c"]]], axis="columns")
+    alone = FaMeRegressor(steps=4, random_state=0).fit(X, Y["b"], aux=aux)
+    lower, upper = regressor.predict_interval(X, 0.8)
+
+    np.testing.assert_allclose([lower[:, 1], upper[:, 1]], alone.predict_interval(X, 0.8), 1e-5)
+    assert ((lower <= TRUTH) & (upper >= TRUTH)).mean()[["a", "c"]].min() > 0.7
+    assert regressor.unfamiliar(pd.DataFrame({"u": [0, 50], "v": 0})).tolist() == [False, True]
+    with pytest.raises(ValueError, match=r"Target 'b': A coverage of 0\.95 needs 19"):
+        regressor.predict_interval(X, 0.95)
+
+
+@pytest.mark.slow
+def test_the_classifier_has_classes_and_weights_for_each_target_and_can_be_pickled():
+    truth = pd.DataFrame({"side": np.where(X["u"] > 0, "up", "down"), "band": 1 * (X["v"] > 0)})
+    y = truth.mask(np.c_[ROW < 20, ROW >= 40]).astype({"band": "Int64"})
+    classifier = FaMeClassifier(steps=4, random_state=0, class_weight=[None, {0: 0, 1: 1}])
+    classifier = pickle.loads(pickle.dumps(classifier.fit(X, y)))
+
+    assert [classes.tolist() for classes in classifier.classes_] == [["down", "up"], [0, 1]]
+    assert [each.shape for each in classifier.predict_proba(X)] == [(60, 2)] * 2
+    side, band = classifier.predict(X).T
+    assert (side == truth["side"]).mean() > 0.85
+    assert band.tolist() == [1] * 60
+    assert classifier.class_weight == [None, {0: 0, 1: 1}]
+    assert sorted(classifier.model_.output) == ["probabilities_band", "probabilities_side"]
+    right = (side == truth["side"])[20:].mean(), truth["band"][:40].mean()
+    assert classifier.score(X, y) == pytest.approx(np.mean(right))
+
+
+def test_numbers_with_the_same_gaps_train_as_one_network():
+    assert shares(Y[["a", "c"]], None, classify=False) == []
+    assert [x.name for x in shares(np.ones((5, 2)), None, classify=True)] == ["y0", "y1"]
+
+
+def test_a_target_learns_from_the_others_labels_but_not_from_placeholders_or_wild_values():
+    y = Y.assign(c=Y["c"].mask(ROW == 20, 1e6))
+    with pytest.warns(UserWarning, match="far outside"):
+        both, rare = every = [
+            read_data(X, share.y, X["u"], share.has_label, classify=False)
+            for share in shares(y, ROW < 50, classify=False)
+        ]
+
+    expected = np.c_[X["u"], Y[["a", "c"]].mask(np.c_[(ROW == 20) | (ROW >= 50)].repeat(2, 1))]
+    np.testing.assert_array_equal(taught_by_the_others(rare, every, False).aux, expected)
+    np.testing.assert_array_equal(
+        taught_by_the_others(both, every, False).aux, np.c_[X["u"], Y["b"]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "has_label", "message"),
+    [
+        (FaMeRegressor(), Y.assign(b=np.nan), None, "Target 'b': Training needs at least 2 rows"),
+        (FaMeRegressor(), Y.mask(Y.iloc[3] == Y), ROW > 0, "y is missing in row 3"),
+        (FaMeClassifier(class_weight=[None]), Y > 0, None, "1 entries for 3 targets"),
+        (FaMeClassifier(), Y > 0, ROW > 15, "Target 'a': The target has only one class"),
+    ],
+)
+def test_a_faulty_target_is_named_before_any_is_trained(estimator, y, has_label, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(X, y, has_label=has_label)
+
+
+def test_each_target_is_scored_on_its_own_labels():
+    predicted = TRUTH.to_numpy() * 1.01
+    expected = [r2_score(Y[name].dropna(), 1.01 * Y[name].dropna()) for name in Y]
+
+    assert labelled_score(r2_score, Y, predicted, None, None) == pytest.approx(np.mean(expected))
+
+
+def test_a_category_that_a_target_never_saw_reaches_its_network_as_a_gap():
+    shared = [
+        Column("k", "category", ("a", "b", "c")),
+        Column("x", "number"),
+        Column("m", "category", ("p", "q")),
+    ]
+    own = [Column("k", "category", ("a", "c")), shared[1], Column("m", "category")]
+    matrix = np.float32([[0, 1, 0], [1, 2, 1], [2, np.nan, 0], [np.nan, 0, np.nan]])
+
+    found = keras.ops.convert_to_numpy(recoded(matrix, shared, own))
+    np.testing.assert_array_equal(found.T, [[0, np.nan, 1, np.nan], matrix[:, 1], [np.nan] * 4])
