@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_fame._batches import input_batches
 from keras_fame._graph.collapse import serving_path
-from keras_fame._graph.layers import FAME_FORMS, descendants
+from keras_fame._graph.layers import DEEP_FORMS, FAME_FORMS, descendants
 from keras_fame._noise import force_noise
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
@@ -143,7 +143,7 @@ class WeightNormLogger(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         for layer in descendants(self.model):
-            if layer.built and isinstance(layer, (*FAME_FORMS, *FAME_FORMS.values())):
+            if layer.built and isinstance(layer, (*FAME_FORMS, *DEEP_FORMS.values())):
                 self._starts.setdefault(layer, _norm(layer))
 
     def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:

@@ -1,6 +1,7 @@
 """The walk that replaces everything from this package with stock layers."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import keras
 
 from keras_fame._graph import compare, trace
 from keras_fame._graph.layers import (
-    FAME_FORMS,
+    DEEP_FORMS,
     check_model,
     descendants,
     describe,
@@ -19,7 +20,7 @@ from keras_fame._graph.layers import (
 from keras_fame._graph.walk import Chain, Walk, is_graph
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import MultiplicativeNoise
-from keras_fame.layers.internal import FaMeLayer
+from keras_fame.layers.internal import FaMeBlock, FaMeLayer
 
 
 def serving_path(model: keras.Model) -> keras.Model:
@@ -40,6 +41,7 @@ class Collapse(Walk):
     def __init__(self, dtypes: Mapping[str, str] | None = None, keep_factors: bool = False) -> None:
         super().__init__(dtypes)
         self.keep_factors = keep_factors
+        self._in_block = False
 
     def convert(self, model: keras.Model, inputs: Nest | None = None) -> keras.Model:
         """Return the collapsed model, checked by a prediction if any of it is custom."""
@@ -63,6 +65,8 @@ class Collapse(Walk):
         offers_form = hasattr(block, "_stock_layers") or hasattr(block, "serving_model")
         if offers_form or self.is_removed(block) or _stock_form(block):
             return False
+        if self._in_block or type(block) is FaMeBlock:
+            return False
         if isinstance(block, keras.Model) or any(map(is_ours, descendants(block))):
             return True
         return bool(block.weights) and not _is_copyable(block)
@@ -70,6 +74,8 @@ class Collapse(Walk):
     def replace(self, layer: keras.Layer, x: Nest) -> Chain | None:
         if self.is_removed(layer):
             return []
+        if type(layer) is FaMeBlock:
+            return [self._restored(layer)]
         if hasattr(layer, "serving_model"):
             path = serving_path(layer)
             return self.chain(path, x) if is_graph(path) else [self._block(path, (x,), {})]
@@ -82,11 +88,26 @@ class Collapse(Walk):
         config = super().settings(layer)
         return {key: None if is_ours(value) else value for key, value in config.items()}
 
+    def _restored(self, wrapper: FaMeBlock) -> keras.Layer:
+        """Return the block, with the very structure that its config rebuilds when it is loaded."""
+        was_in_block, self._in_block = self._in_block, True
+        block, _ = self.refit(wrapper.block, wrapper.parts_by_path)
+        self._in_block = was_in_block
+        return block
+
     def _merged(self, layer: FaMeLayer, stock_form: type[keras.Layer], x: Tensor) -> Chain:
         settings = shared_settings(self.settings(layer), stock_form)
         factor_weights = math.prod(layer.kernel_in.shape) + math.prod(layer.kernel_out.shape)
         kernel = layer.kernel
-        if not (self.keep_factors and factor_weights < math.prod(kernel.shape)):
+        stays_apart = self.keep_factors and factor_weights < math.prod(kernel.shape)
+        if stays_apart and (self._in_block or stock_form is keras.layers.EinsumDense):
+            stays_apart = False
+            warnings.warn(
+                "`keep_factors` does not reach EinsumDense layers, attention or custom blocks. "
+                "Their factors are merged, so they are served at their full size.",
+                stacklevel=1,
+            )
+        if not stays_apart:
             return [_filled(stock_form(**settings), x.shape, kernel, layer.bias)]
 
         is_dense = stock_form is keras.layers.Dense
@@ -123,7 +144,7 @@ class Collapse(Walk):
 
 
 def _stock_form(layer: keras.Layer) -> type[keras.Layer] | None:
-    for stock, fame in FAME_FORMS.items():
+    for stock, fame in DEEP_FORMS.items():
         if isinstance(layer, fame) and type(layer).call is fame.call:
             return stock
     return None

@@ -1,12 +1,13 @@
 """Reading and copying single layers."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import keras
 
 from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
+from keras_fame.layers.internal import FaMeEinsumDense
 
 FAME_FORMS: dict[type[keras.Layer], type[keras.Layer]] = {
     keras.layers.Dense: FaMeDense,
@@ -14,6 +15,8 @@ FAME_FORMS: dict[type[keras.Layer], type[keras.Layer]] = {
     keras.layers.Conv2D: FaMeConv2D,
     keras.layers.Conv3D: FaMeConv3D,
 }
+DEEP_FORMS = {**FAME_FORMS, keras.layers.EinsumDense: FaMeEinsumDense}
+"""With the form that only `factorize(deep=True)` gives."""
 _LOOKUPS = (keras.layers.IntegerLookup, keras.layers.StringLookup, keras.layers.TextVectorization)
 _CALLABLE_SETTINGS = ("activation", "initializer", "regularizer", "constraint")
 
@@ -70,14 +73,21 @@ def from_settings(
         ) from error
 
 
-def copy_weights(source: keras.Layer, copy: keras.Layer) -> None:
-    """Give a built copy the values of its source, and freeze the same weights."""
-    if [old.shape for old in source.weights] != [new.shape for new in copy.weights]:
+def copy_weights(
+    source: keras.Layer, copy: keras.Layer, without: Collection[keras.Layer] = ()
+) -> None:
+    """Give a built copy the values of its source, and freeze the same weights.
+
+    The weights of the layers in `without`, which may be inside either, are passed over.
+    """
+    passed_over = {id(weight) for layer in without for weight in layer.weights}
+    olds, news = ([w for w in x.weights if id(w) not in passed_over] for x in (source, copy))
+    if [old.shape for old in olds] != [new.shape for new in news]:
         raise ValueError(
             f"{describe(source)} has other weights when it is rebuilt from its config. Make its "
             "`get_config` return every constructor argument, and create its weights in `build`."
         )
-    for old, new in zip(source.weights, copy.weights, strict=True):
+    for old, new in zip(olds, news, strict=True):
         new.assign(old.numpy())
         new.trainable = old.trainable
     for old, new in zip(carried_states(source), carried_states(copy), strict=False):

@@ -19,9 +19,11 @@ from keras_fame._graph.layers import (
 )
 from keras_fame._graph.trace import is_symbolic
 from keras_fame._types import Nest, Tensor
+from keras_fame.layers.internal import FaMeBlock, Path, install
 
 Chain = list[keras.Layer]
 """What stands in for one layer: none, one or several layers, applied in order."""
+Parts = Mapping[Path, keras.Layer]
 
 
 def is_graph(layer: keras.Layer) -> bool:
@@ -33,6 +35,10 @@ def is_graph(layer: keras.Layer) -> bool:
 def _is_known(layer: keras.Layer) -> bool:
     modules = (type(part).__module__ for part in descendants(layer))
     return all(module.startswith(("keras.", "keras_fame.")) for module in modules)
+
+
+def _takes_the_same_call(old: keras.Layer, new: keras.Layer) -> bool:
+    return type(new) is type(old) or is_graph(new) or FaMeBlock in (type(old), type(new))
 
 
 class Walk:
@@ -47,6 +53,7 @@ class Walk:
         self.traced: collections.Counter[keras.Layer] = collections.Counter()
         self._chains: dict[Any, Chain] = {}
         self._copies: list[tuple[keras.Layer, keras.Layer]] = []
+        self._refits: list[tuple[keras.Layer, keras.Layer, Parts, Parts]] = []
         self._containers: list[tuple[keras.Layer, keras.Layer]] = []
 
     def replace(self, layer: keras.Layer, x: Nest) -> Chain | None:
@@ -72,11 +79,52 @@ class Walk:
             for old, new in zip(descendants(source), descendants(copy), strict=False):
                 if type(old) is type(new):
                     self._match_policy(old, new)
+        for refit in self._refits:
+            self._finish_refit(*refit)
         return result
+
+    def refit(self, block: keras.Layer, parts: Parts) -> tuple[keras.Layer, Parts]:
+        """Return an unbuilt copy of a block, and the layers that will stand in for these parts."""
+        copy = from_settings(block, self.settings)
+        for shared in set(descendants(block)).intersection(descendants(copy)):
+            if shared.weights and shared not in parts.values():
+                raise ValueError(
+                    f"{describe(block)} cannot be copied, because its config holds "
+                    f"{describe(shared)} itself. Use `keras.saving.serialize_keras_object` in its "
+                    "`get_config`, and `deserialize_keras_object` in its `from_config`."
+                )
+        new = {}
+        for path, part in parts.items():
+            x = (
+                None
+                if is_graph(part)
+                else keras.KerasTensor(part.get_build_config()["input_shape"])
+            )
+            [new[path]] = self.chain(part, x)
+        self._refits.append((block, copy, parts, new))
+        return copy, new
+
+    def _finish_refit(self, block: keras.Layer, copy: keras.Layer, old: Parts, new: Parts) -> None:
+        if not install(copy, new):
+            raise ValueError(
+                f"{describe(block)} has other layers when it is rebuilt from its config. Make its "
+                "`get_config` return every constructor argument."
+            )
+        parts = [layer for part in (*old.values(), *new.values()) for layer in descendants(part)]
+        # Setting `trainable` reaches every layer inside, and the new parts have theirs already.
+        flags = [(x, x.trainable) for p in new.values() for x in (*descendants(p), *p.weights)]
+        others = ([x for x in descendants(whole) if x not in parts] for whole in (block, copy))
+        for source, layer in zip(*others, strict=False):
+            layer.trainable = source.trainable
+            self._match_policy(source, layer)
+        for item, trainable in flags:
+            item.trainable = trainable
+        copy_weights(block, copy, without=parts)
 
     def check_custom_copies(self, model: keras.Model, result: keras.Model) -> None:
         """Refuse a result that predicts otherwise because a config left out a layer's state."""
         custom = [old for old, _ in self._copies if not _is_known(old)]
+        custom += [block for block, *_ in self._refits]
         if not custom:
             return
         batch = compare.probe_for(result)
@@ -84,9 +132,11 @@ class Walk:
         if expected is None or not compare.agree(again, expected, model):
             return  # The source needs particular inputs, or is random.
         if not compare.agree(compare.attempt(result, batch), expected, model):
+            advice = " A block must call its layers through the attributes that hold them."
             raise ValueError(
                 f"The copy gives other predictions. Make the `get_config` of "
                 f"{', '.join(map(describe, custom))} return all state that is not in a weight."
+                f"{advice if self._refits else ''}"
             )
 
     def settings(self, layer: keras.Layer) -> dict[str, Any]:
@@ -183,7 +233,7 @@ class Walk:
             return self._call_block(operation, args, kwargs)
         x = args[0] if args else next(iter(kwargs.values()))
         chain = self.chain(operation, x)
-        if len(chain) == 1 and (type(chain[0]) is type(operation) or is_graph(chain[0])):
+        if len(chain) == 1 and _takes_the_same_call(operation, chain[0]):
             return chain[0](*args, **kwargs)
         for layer in chain:
             x = layer(x, **{key: kwargs[key] for key in kwargs.keys() & {"training"}})

@@ -65,7 +65,9 @@ class FaMeLayer(NoisyLayer):
                 f"factor's norms. Received: kernel_constraint={kernel_constraint!r}"
             )
 
-    def _build_weights(self, kernel_shape: tuple[int, ...]) -> None:
+    def _build_weights(
+        self, kernel_shape: tuple[int, ...], bias_shape: tuple[int, ...] | None = None
+    ) -> None:
         """Create the weights that stand for a stock kernel of this shape, and the bias."""
         *window, channels, width = kernel_shape
         if self.factors is None:
@@ -95,13 +97,15 @@ class FaMeLayer(NoisyLayer):
         )
         if self.kernel_regularizer is not None:
             self.kernel_in.regularizer = _factors.ProductRegularizer(
-                self.kernel_regularizer, self.kernel_out, self.groups
+                lambda product: self.kernel_regularizer(self._as_stock(product)),
+                self.kernel_out,
+                self.groups,
             )
         self.bias = None
         if self.use_bias:
             self.bias = self.add_weight(
                 name="bias",
-                shape=(width,),
+                shape=bias_shape or (width,),
                 initializer=self.bias_initializer,
                 regularizer=self.bias_regularizer,
                 constraint=self.bias_constraint,
@@ -120,6 +124,10 @@ class FaMeLayer(NoisyLayer):
         )
         return channels
 
+    def _as_stock(self, product: Tensor) -> Tensor:
+        """Return the factors' product in the shape of the stock layer's kernel."""
+        return product
+
     def _activate(self, x: Tensor) -> Tensor:
         if self.activation is activations.silu:
             # TensorFlow's SiLU registers a gradient that keeps every traced graph in memory.
@@ -131,7 +139,7 @@ class FaMeLayer(NoisyLayer):
         """The effective weight `W = V U`, in the shape of the stock layer's kernel."""
         if not self.built:
             raise AttributeError(f"Build layer '{self.name}' before reading its `kernel`.")
-        return _factors.multiply(self.kernel_in, self.kernel_out, self.groups)
+        return self._as_stock(_factors.multiply(self.kernel_in, self.kernel_out, self.groups))
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,18 @@
 
 from keras_fame.layers._aux_gate import apply_gates, standardize
 from keras_fame.layers._base import FaMeLayer
+from keras_fame.layers._block import FaMeBlock, Path, install
+from keras_fame.layers._einsum_dense import FaMeEinsumDense, KernelAxes
 from keras_fame.layers._noisy import NoisyLayer
 
-__all__ = ["FaMeLayer", "NoisyLayer", "apply_gates", "standardize"]
+__all__ = [
+    "FaMeBlock",
+    "FaMeEinsumDense",
+    "FaMeLayer",
+    "KernelAxes",
+    "NoisyLayer",
+    "Path",
+    "apply_gates",
+    "install",
+    "standardize",
+]

@@ -12,8 +12,9 @@ def collapse(
     """Return a model of stock Keras layers that predicts what `model` predicts.
 
     Each FaMe layer becomes one `Dense` or convolution with the kernel `W = V U` and the same name.
-    `MultiplicativeNoise` is removed. Of a `PercolativeModel` only the main path is kept. The result
-    is uncompiled, shares no weights with `model`, and loads without this package.
+    `MultiplicativeNoise` is removed. A block that `factorize` entered is of its own class again. Of
+    a `PercolativeModel` only the main path is kept. The result is uncompiled, shares no weights
+    with `model`, and loads without this package.
 
     A subclassed model, and a custom layer that holds FaMe layers, becomes a Functional model: its
     `call` is traced with `training=False`, and weights that it uses directly become constants.

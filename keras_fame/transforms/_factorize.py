@@ -1,16 +1,16 @@
 """From a model of stock layers to one that trains with FaMe."""
 
-import difflib
+import logging
 import math
 import warnings
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_fame._graph.blocks import replaceable_parts
 from keras_fame._graph.layers import (
-    FAME_FORMS,
+    DEEP_FORMS,
     check_model,
     descendants,
     describe,
@@ -19,8 +19,10 @@ from keras_fame._graph.layers import (
 from keras_fame._graph.walk import Chain, Walk, is_graph
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
+from keras_fame.layers.internal import FaMeBlock, FaMeLayer, KernelAxes
+from keras_fame.transforms._choice import Selection, choose, forms, reachable
 
-Selection = str | Iterable[str] | Callable[[keras.Layer], bool] | None
+_logger = logging.getLogger("keras_fame")
 
 
 def factorize(
@@ -33,20 +35,22 @@ def factorize(
     noise_per: str = "position",
     max_norm: float | None = None,
     seed: int | None = None,
+    deep: bool | None = None,
+    include_outputs: bool | None = None,
 ) -> keras.Model:
-    """Return a copy of `model` whose `Dense` and `Conv` layers are FaMe layers.
+    """Return a copy of `model` whose dense and convolutional layers are FaMe layers.
 
     The copy predicts what `model` predicts, so a trained model can be fine-tuned with noise. Names
     are kept, shared layers stay shared and frozen layers stay frozen. The result is uncompiled.
 
-    Layers with no FaMe form are copied as they are: depthwise, transposed, recurrent, attention,
-    LoRA, quantized and custom layers, and those with a `kernel_constraint`.
+    Layers with no FaMe form are copied as they are: depthwise, transposed, recurrent, LoRA and
+    quantized layers, subclasses, and those with a `kernel_constraint`.
 
     Args:
         model: A built Sequential or Functional model.
-        layers: Which layers to convert: names, where that of a nested model stands for its layers,
-            or a function from a layer to a boolean. By default all but the output layers, where
-            noise would shrink the predictions.
+        layers: Which layers to convert: names, where that of a nested model or a block stands for
+            its layers, or a function from a layer to a boolean. By default all but the output
+            layers, where noise would shrink the predictions.
         noise_stddev: The standard deviation of the noise on the factors.
         factors: The inner size: an integer, or a float in (0, 1] as a share of each kernel's full
             rank. Below full rank, the layer starts as the best approximation of that rank and
@@ -55,6 +59,12 @@ def factorize(
         noise_per: For convolutions, `"position"` or `"channel"`.
         max_norm: A limit on each factor's incoming vectors, applied from the first training step.
         seed: An integer that makes the noise repeatable. Each layer gets a stream of its own.
+        deep: Whether to convert `EinsumDense` too, and the layers inside attention and custom
+            blocks, as in a transformer. By default they are converted if `layers` is not found
+            without them, or if they are all that a model trains besides its output layers.
+        include_outputs: Whether to convert the last layer before each output. Pass `True` for a
+            trunk that a head will follow. By default it is left plain unless `layers` selects it,
+            with a warning if it looks like a hidden layer.
 
     Raises:
         ValueError: If a named layer is missing or has no FaMe form, or no layer was converted.
@@ -78,11 +88,16 @@ def factorize(
         raise ValueError(
             f"As a share of the rank, `factors` must be in (0, 1]. Received: factors={factors}"
         )
-    chosen = _choose(model, layers)
-    if not chosen:
+    for name, flag in {"deep": deep, "include_outputs": include_outputs}.items():
+        if not isinstance(flag, bool | None):
+            raise TypeError(f"`{name}` must be True, False or None. Received: {name}={flag!r}")
+    choice = choose(model, layers, deep, include_outputs)
+    if not choice.layers:
+        reason = f"That needs a layer with a FaMe form. {forms(deep)}"
+        if choice.skipped:
+            reason = "All are output layers, which `include_outputs=False` leaves out."
         raise ValueError(
-            f"{describe(model)} has no layer to convert among those selected. Only plain Dense, "
-            "Conv1D, Conv2D and Conv3D layers outside custom blocks have a FaMe form."
+            f"{describe(model)} has no layer to convert among those selected. {reason}"
         )
     options = {
         "noise_stddev": noise_stddev,
@@ -91,10 +106,20 @@ def factorize(
         "max_norm": max_norm,
     }
     _refuse_tied(model)
-    walk = _Factorize(chosen, factors, options, seed)
-    result = walk.run(model)
-    if factors is None:
-        walk.check_custom_copies(model, result)
+    try:
+        result = _Factorize(choice.layers, factors, options, seed).convert(model)
+    except ValueError as error:
+        if not choice.replaces_outputs:
+            raise
+        choice = choose(model, layers, False, include_outputs)
+        if not choice.layers:
+            raise
+        choice.warnings.append(f"The layers inside blocks were left plain. {error}")
+        result = _Factorize(choice.layers, factors, options, seed).convert(model)
+    for warning in choice.warnings:
+        warnings.warn(warning, stacklevel=2)
+    skipped = ", ".join(layer.name for layer in choice.skipped) or "none"
+    _logger.info("Factorized %d layer(s). Left plain as outputs: %s.", len(choice.layers), skipped)
     return result
 
 
@@ -111,8 +136,23 @@ class _Factorize(Walk):
         self.factors = factors
         self.options = options
 
+    def convert(self, model: keras.Model) -> keras.Model:
+        """Return the factorized model, checked by a prediction if any of it is custom."""
+        result = self.run(model)
+        if self.factors is None:
+            self.check_custom_copies(model, result)
+        elif self._refits:
+            # Fewer factors change the predictions, so the source borrows the new kernels.
+            kernels = [(layer.kernel, self._chains[layer][0].kernel) for layer in self.seeds]
+            with keras.StatelessScope(kernels):
+                self.check_custom_copies(model, result)
+        return result
+
+    def _holds_chosen(self, layer: keras.Layer) -> bool:
+        return not self.seeds.keys().isdisjoint(descendants(layer))
+
     def _call(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Nest:
-        if kwargs.get("training") is False and self.seeds.keys() & set(_reachable(operation)):
+        if kwargs.get("training") is False and self._holds_chosen(operation):
             warnings.warn(
                 f"{describe(operation)} is called with `training=False`, so its FaMe layers add no "
                 "noise. Leave that argument out, and freeze its batch normalization instead.",
@@ -121,9 +161,16 @@ class _Factorize(Walk):
         return super()._call(operation, *args, **kwargs)
 
     def replace(self, layer: keras.Layer, x: Nest) -> Chain | None:
-        if layer not in self.seeds:
+        if layer in self.seeds:
+            return [self._fame_layer(layer, x)]
+        if len(reachable(layer)) > 1 or not self._holds_chosen(layer):
             return None
-        kernel, groups = layer.kernel.numpy(), getattr(layer, "groups", 1)
+        parts = {path: p for path, p in replaceable_parts(layer).items() if self._holds_chosen(p)}
+        settings = {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype_policy}
+        return [FaMeBlock(*self.refit(layer, parts), **settings)] if parts else None
+
+    def _fame_layer(self, layer: keras.Layer, x: Nest) -> FaMeLayer:
+        kernel, groups = _grouped_kernel(layer)
         if not np.isfinite(kernel).all():
             raise ValueError(
                 f"{describe(layer)} has NaN or infinite weights, so its training diverged. "
@@ -136,18 +183,29 @@ class _Factorize(Walk):
         elif factors is not None:
             factors = math.ceil(factors / groups) * groups
 
-        form = FAME_FORMS[type(layer)]
+        form = DEEP_FORMS[type(layer)]
         extras = {**self.options, "factors": factors, "seed": self.seeds[layer]}
-        fame = form(**shared_settings(self.settings(layer) | extras, form))
+        settings = self.settings(layer) | extras
+        fame = form(**shared_settings(settings, FaMeLayer) | shared_settings(settings, form))
         fame.build(x.shape)
         variables = (fame.kernel_in, fame.kernel_out)
         for variable, value in zip(variables, _split(kernel, fame.factors, groups), strict=True):
             variable.assign(value.reshape(variable.shape).astype(variable.dtype))
             variable.trainable = layer.kernel.trainable
-        if layer.use_bias:
+        if fame.use_bias:
             fame.bias.assign(layer.bias.numpy())
             fame.bias.trainable = layer.bias.trainable
-        return [fame]
+        return fame
+
+
+def _grouped_kernel(layer: keras.Layer) -> tuple[np.ndarray, int]:
+    """Return the kernel with the groups' outputs along its last axis, and the number of groups."""
+    kernel = layer.kernel.numpy()
+    if type(layer) is not keras.layers.EinsumDense:
+        return kernel, getattr(layer, "groups", 1)
+    axes = KernelAxes.of(layer.equation)
+    inputs, groups, _ = map(math.prod, axes.sizes(kernel.shape))
+    return kernel.transpose(axes.order).reshape(inputs, -1), groups
 
 
 def _split(kernel: np.ndarray, factors: int, groups: int) -> tuple[np.ndarray, np.ndarray]:
@@ -166,84 +224,13 @@ def _split(kernel: np.ndarray, factors: int, groups: int) -> tuple[np.ndarray, n
     return kernel_in.swapaxes(0, 1), kernel_out.swapaxes(0, 1)
 
 
-def _choose(model: keras.Model, selection: Selection) -> list[keras.Layer]:
-    reachable = _reachable(model)
-    candidates = list(filter(_has_fame_form, reachable))
-    # A layer and a layer's class can be called too, but neither is a predicate.
-    if callable(selection) and not isinstance(selection, keras.Layer | type):
-        return list(filter(selection, candidates))
-    if selection is None:
-        outputs = _output_layers(model)
-        hidden = [layer for layer in candidates if layer not in outputs]
-        if candidates and not hidden:
-            warnings.warn(
-                f"{describe(model)} has only output layers to convert. Noise on them shrinks "
-                "the predictions of a regression unless `factors` is well above their width.",
-                stacklevel=3,
-            )
-        return hidden or candidates
-
-    names: Any = selection if isinstance(selection, Iterable) else [selection]
-    chosen = set()
-    for name in [names] if isinstance(names, str) else names:
-        if not isinstance(name, str):
-            raise TypeError(
-                "`layers` must be layer names, or a function from a layer to a boolean. "
-                f"Received: layers={selection!r}"
-            )
-        named = [layer for layer in reachable if layer.name == name]
-        if not named:
-            close = difflib.get_close_matches(name, [layer.name for layer in reachable], 1)
-            hint = f" Did you mean '{close[0]}'?" if close else ""
-            raise ValueError(f"{describe(model)} has no layer named {name!r}.{hint}")
-        inside = {part for layer in named for part in _reachable(layer) if _has_fame_form(part)}
-        if not inside:
-            raise ValueError(
-                f"{describe(named[0])} has no FaMe form. Only Dense, Conv1D, Conv2D and Conv3D "
-                "layers without LoRA, quantization or a `kernel_constraint` have one."
-            )
-        chosen |= inside
-    return [layer for layer in candidates if layer in chosen]
-
-
 def _refuse_tied(model: keras.Model) -> None:
     """A block is copied whole, which would give it its own weights for a shared layer."""
-    reachable = _reachable(model)
-    outside = set(reachable)
-    for block in (layer for layer in reachable if len(_reachable(layer)) == 1):
+    outside = dict.fromkeys(reachable(model))
+    for block in (layer for layer in outside if len(reachable(layer)) == 1):
         for part in descendants(block)[1:]:
             if part in outside and part.weights:
                 raise ValueError(
                     f"{describe(block)} holds {describe(part)}, which the model also calls itself. "
                     "A copy would untie their weights. Build this model with FaMe layers directly."
                 )
-
-
-def _has_fame_form(layer: keras.Layer) -> bool:
-    return type(layer) in FAME_FORMS and not (
-        layer.lora_enabled or layer.quantization_mode or layer.kernel_constraint
-    )
-
-
-def _reachable(layer: keras.Layer) -> list[keras.Layer]:
-    """Return the layer and those inside it that the walk enters."""
-    children = layer.layers if is_graph(layer) else []
-    if type(layer) is keras.layers.TimeDistributed:
-        children = [layer.layer]
-    return list(dict.fromkeys([layer, *(part for child in children for part in _reachable(child))]))
-
-
-def _output_layers(layer: keras.Layer) -> set[keras.Layer]:
-    """Return, for each output, the last layer with a weight matrix on the way to it."""
-    if type(layer) is keras.layers.TimeDistributed:
-        return _output_layers(layer.layer)
-    if not is_graph(layer):
-        return {layer}
-    found = set()
-    for output in layer.outputs:
-        upstream = keras.Function(layer.inputs, output).operations
-        for operation in reversed(upstream):
-            if any(len(weight.shape) > 1 for weight in getattr(operation, "weights", ())):
-                found |= _output_layers(operation)
-                break
-    return found
