@@ -134,9 +134,11 @@ class Task:
         if self.is_convolutional:
             x, y = np.concatenate([x, x[:, :, ::-1]]), np.concatenate([y, y])
         x, y = tf.constant(x), tf.constant(y)
-        order = tf.data.Dataset.range(len(x)).shuffle(len(x), seed).repeat().batch(BATCH, True)
+        random = np.random.default_rng(seed)
+        epochs = [random.permutation(len(x)) for _ in range(self.steps * BATCH // len(x) + 1)]
+        order = tf.data.Dataset.from_tensor_slices(np.resize(epochs, (self.steps, BATCH)))
         batches = order.map(lambda batch: (tf.gather(x, batch), tf.gather(y, batch)))
-        model.fit(batches, steps_per_epoch=self.steps, shuffle=False, verbose=0)
+        model.fit(batches, shuffle=False, verbose=0)
         return model
 
     def error(self, model: keras.Model, split: str) -> float:
