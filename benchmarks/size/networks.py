@@ -35,7 +35,6 @@ class Task:
     name: str
     data_dir: Path
     steps: int
-    precision: str = "float32"
 
     @property
     def is_convolutional(self) -> bool:
@@ -88,10 +87,8 @@ class Task:
             stack = [
                 keras.Input((32, 32, 3)),
                 *dropout(setting.input_dropout),
-                layers.Conv2D(widths[0], 4, 2, "same", activation="relu"),
-                layers.MaxPooling2D(),
-                *hidden(widths[1], kernel_size=3, padding="same"),
-                layers.MaxPooling2D(),
+                layers.Conv2D(widths[0], 4, 4, activation="relu"),
+                *hidden(widths[1], kernel_size=3, strides=2, padding="same"),
                 *hidden(widths[2], kernel_size=3, padding="same"),
                 layers.Flatten(),
                 *hidden(widths[3]),
@@ -99,27 +96,24 @@ class Task:
         else:
             stack = [keras.Input((784,)), *dropout(setting.input_dropout)]
             stack += [layer for width in widths for layer in hidden(width)]
-        return keras.Sequential([*stack, layers.Dense(10, "softmax", dtype="float32")])
+        return keras.Sequential([*stack, layers.Dense(10, "softmax")])
 
     def trained(self, size: float, setting: Setting, seed: int, folder: Path) -> keras.Model:
-        """Return a collapsed float32 network, from `folder` if it has been trained before."""
+        """Return a collapsed network, from `folder` if it has been trained before."""
         parts = [self.name, self.steps, *self.widths(size), *setting, seed]
         path = folder / f"{'_'.join(map(str, parts))}.keras"
         if not path.exists():
             start = time.process_time()
-            exact = self.build(size, setting)
-            exact.set_weights(self._fit(size, setting, seed).get_weights())
+            model = keras_fame.collapse(self._fit(size, setting, seed))
             folder.mkdir(parents=True, exist_ok=True)
-            keras_fame.collapse(exact).save(partial := path.with_suffix(".partial.keras"))
+            model.save(partial := path.with_suffix(".partial.keras"))
             partial.replace(path)
             print(f"{path.stem}: trained in {time.process_time() - start:.0f} s", flush=True)
         return keras.saving.load_model(path)
 
     def _fit(self, size: float, setting: Setting, seed: int) -> keras.Model:
         keras.utils.set_random_seed(seed)
-        keras.config.set_dtype_policy(self.precision)
         model = self.build(size, setting)
-        keras.config.set_dtype_policy("float32")
         warmup = self.steps // 20
         rate = keras.optimizers.schedules.CosineDecay(
             0.0, self.steps - warmup, warmup_target=setting.rate, warmup_steps=warmup

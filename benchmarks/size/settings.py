@@ -1,0 +1,44 @@
+"""The settings among which validation rows choose, for each task and kind of network."""
+
+from benchmarks.size.networks import Setting
+
+FAME, DROPOUT, NARROW = "FaMe, shrunk", "Dropout, shrunk", "Narrow"
+STEPS = {"mnist": 5000, "fashion-mnist": 5000, "cifar10": 4000}
+
+CANDIDATES = {
+    "mnist": {
+        FAME: [
+            Setting(0.003, 0.05, 0.2, 0.3, 0.375),
+            Setting(0.005, 0.2, 0.2, 0.15, 0.25),
+        ],
+        DROPOUT: [
+            Setting(0.003, 0.05, 0.2, 0.2),
+            Setting(0.005, 0.2, 0.2, 0.1),
+        ],
+        NARROW: [
+            Setting(0.005, 0.05, 0.1, 0.1),
+            Setting(0.01, 0.05, 0.2, 0),
+            Setting(0.01, 0.1, 0.1, 0),
+        ],
+    },
+    "fashion-mnist": {
+        FAME: [
+            Setting(0.003, 0.05, 0.05, 0.3, 0.375),
+            Setting(0.003, 0.2, 0, 0.15, 0.25),
+        ],
+        DROPOUT: [
+            Setting(0.003, 0.05, 0.05, 0.2),
+            Setting(0.003, 0.2, 0, 0.1),
+        ],
+        NARROW: [
+            Setting(0.005, 0.05, 0, 0.1),
+            Setting(0.01, 0.05, 0.05, 0),
+            Setting(0.005, 0.1, 0, 0),
+        ],
+    },
+    "cifar10": {
+        FAME: [Setting(0.004, 0.1, 0, 0.15, 0.25)],
+        DROPOUT: [Setting(0.004, 0.2, 0, 0.15)],
+        NARROW: [Setting(0.006, 0.1, 0, 0), Setting(0.006, 0.05, 0, 0.1)],
+    },
+}
