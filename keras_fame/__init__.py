@@ -7,7 +7,7 @@ import keras
 
 from keras_fame import datasets, diagnostics, layers, optimizers, regularizers
 from keras_fame.adversarial import AdversarialModel
-from keras_fame.transforms import collapse, factorize
+from keras_fame.transforms import collapse, factorize, shrink
 
 __all__ = [
     "AdversarialModel",
@@ -18,6 +18,7 @@ __all__ = [
     "layers",
     "optimizers",
     "regularizers",
+    "shrink",
 ]
 __version__ = "0.1.0"
 

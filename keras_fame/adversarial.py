@@ -7,6 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_fame._gradients import gradients_of
 from keras_fame._types import Nest, Tensor
 from keras_fame._validation import check_number
 
@@ -138,7 +139,7 @@ def move_uphill(loss: Callable[[Nest], Tensor], inputs: Nest, step: float) -> Ne
     def replace(moved: dict[int, Tensor]) -> Nest:
         return keras.tree.pack_sequence_as(inputs, [moved.get(i, x) for i, x in enumerate(leaves)])
 
-    gradients = _gradients(lambda moved: loss(replace(moved)), floats)
+    gradients = gradients_of(lambda moved: loss(replace(moved)), floats)
     gradients = {i: ops.cast(g, "float32") for i, g in gradients.items()}
     rows = ops.concatenate([ops.reshape(g, (ops.shape(g)[0], -1)) for g in gradients.values()], 1)
     # The gradient of a confidently predicted row is so small that its square would underflow.
@@ -155,21 +156,3 @@ def move_uphill(loss: Callable[[Nest], Tensor], inputs: Nest, step: float) -> Ne
 
 def _is_float(x: Tensor) -> bool:
     return x is not None and "float" in keras.backend.standardize_dtype(x.dtype)
-
-
-def _gradients(function: Callable[[Nest], Tensor], inputs: Nest) -> Nest:
-    backend = keras.backend.backend()
-    if backend == "tensorflow":
-        import tensorflow as tf
-
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(inputs)
-            output = function(inputs)
-        return tape.gradient(output, inputs, unconnected_gradients="zero")
-    if backend == "jax":
-        import jax
-
-        return jax.grad(lambda x: ops.sum(function(x)))(inputs)
-    raise NotImplementedError(
-        f"The adversarial step needs the TensorFlow or JAX backend. Received: backend={backend!r}"
-    )

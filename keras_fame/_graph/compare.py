@@ -94,3 +94,11 @@ def _scaled_error(actual: np.ndarray, expected: np.ndarray) -> float:
     difference = np.abs(actual[finite] - expected[finite]).max(initial=0)
     error = difference / (np.abs(expected[finite]).max(initial=0) or 1)
     return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+
+
+def share_of_spread(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Return the mean difference, over the expected rows' mean absolute deviation."""
+    finite = np.ma.masked_invalid(expected.astype("float64"))
+    spread = np.abs(finite - finite.mean(axis=0)).mean() or np.abs(finite).mean() or 1
+    error = np.abs(actual - finite.data)[~np.ma.getmaskarray(finite)].mean() / spread
+    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))

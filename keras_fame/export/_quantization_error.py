@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+from keras_fame._graph.compare import share_of_spread
 from keras_fame._graph.layers import describe
 from keras_fame.export._blame import layer_at
 from keras_fame.export._rows import Rows
@@ -28,7 +29,7 @@ def accepted_error(
     `is_held_out` says that the rows are others than those which calibrated the file.
     """
     capped = _capped(actual, serving) if is_held_out else None
-    errors = {name: _share_of_spread(actual[name], y) for name, y in serving.expected.items()}
+    errors = {name: share_of_spread(actual[name], y) for name, y in serving.expected.items()}
     name = max(errors, key=errors.__getitem__)
     if errors[name] > tolerance:
         raise ValueError(
@@ -50,13 +51,6 @@ def largest_differences(actual: Rows, serving: Serving) -> dict[str, float]:
         )
         for name, y in serving.expected.items()
     }
-
-
-def _share_of_spread(actual: np.ndarray, expected: np.ndarray) -> float:
-    finite = np.ma.masked_invalid(expected.astype("float64"))
-    spread = np.abs(finite - finite.mean(axis=0)).mean() or np.abs(finite).mean() or 1
-    error = np.abs(actual - finite.data)[~np.ma.getmaskarray(finite)].mean() / spread
-    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
 def _remedy(serving: Serving, content: bytes, capped: str | None) -> str:
