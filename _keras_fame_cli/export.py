@@ -1,6 +1,7 @@
 """Collapse a saved model and export it for TF Serving, LiteRT or ONNX Runtime."""
 
 import argparse
+import contextlib
 import json
 import re
 import shutil
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _FLAGS = {
     "calibration_data": "--calibration",
     "sample": "--calibration",
+    "size": "--size",
     "tolerance": "--tolerance",
     "batch_size": "--batch-size",
     "class_names": "--class-names",
@@ -49,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser)
     add("--only", choices=list(_OPTIONS), help="one format (default: all but onnx)")
     add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or a table")
+    add("--size", type=_size, help="shrink to this share of the weights, or this number of them")
     add_list(parser, "--class-names", "A,B", "a name for each class, in the output's order")
     add = parser.add_argument_group("SavedModel").add_argument
     add("--encoded-images", action="store_true", help="add a signature that takes image files")
@@ -66,6 +69,8 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"Exporting to {args.out} would replace the model. Choose another --out.")
     if args.quantization == "int8" and args.calibration is None:
         raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
+    if args.size is not None and args.calibration is None:
+        raise ValueError("--size needs --calibration: a file of a few thousand typical inputs.")
     formats = [args.only] if args.only else _DEFAULT_FORMATS
     for option in (option for key in _OPTIONS.keys() - formats for option in _OPTIONS[key]):
         if getattr(args, option) and option != "tolerance":  # That one has a default.
@@ -73,20 +78,28 @@ def run(args: argparse.Namespace) -> None:
             raise ValueError(f"{flag} does not apply with --only {args.only}. Leave one out.")
     check_output(args.out, args.overwrite, onnx="onnx" in formats)
     labels, table = _labels(args), _beside(args.model, "table.json")
+    has_checks = table and (labels["metadata"] or {}).get("fingerprint")
+    if has_checks and args.size is not None:
+        raise ValueError(
+            f"The bounds and flags in {args.model.parent} hold for the model as it was trained, so "
+            "it cannot be shrunk. Leave out --size; --quantization also makes the file smaller."
+        )
     data = args.calibration and read_calibration(args.calibration, table and table.parent)
 
     options = {key: {name: getattr(args, name) for name in _OPTIONS[key]} for key in formats}
     if "tflite" in options:
         options["tflite"] |= {"calibration_data": data, "sample": None}
 
+    from keras_fame import shrink
     from keras_fame.export.internal import write_formats, write_keras_files
 
     with output_folder(args.out, args.overwrite) as folder:
         model = _load(args.model)
-        has_checks = table and (labels["metadata"] or {}).get("fingerprint")
         checked = _checked(args.model.parent, data) if has_checks else None
         try:
             with warnings.catch_warnings(record=True) as caught:
+                if args.size is not None:
+                    model = shrink(model, args.size, sample=data, verbose=False)
                 results = write_formats(model, folder, options, checked, sample=data, **labels)
             if not args.only:
                 write_keras_files(model, folder, checked)
@@ -97,9 +110,18 @@ def run(args: argparse.Namespace) -> None:
     for warning in caught:
         if warning.category is UserWarning:
             print(f"keras-fame: warning: {_in_flags(str(warning.message))}", file=sys.stderr)
+    if args.size is not None:
+        print(model.shrink_report)
     for name, result in results.items():
         place = latest_version(args.out) if name == "saved_model" else name
         print(f"{args.out / place}: {_summary(result)}")
+
+
+def _size(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (size := float(text)) > 0 and (size <= 1 or size.is_integer()):
+            return size
+    raise argparse.ArgumentTypeError("must be a share such as 0.25, or a whole number of weights")
 
 
 def _load(path: Path) -> "keras.Model":

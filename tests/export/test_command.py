@@ -17,6 +17,7 @@ from _keras_fame_cli._calibration import read_calibration
 from _keras_fame_cli._output import output_folder
 from export.run_tflite import Runner
 from keras_fame.export.internal import write_bundle
+from keras_fame.layers import FaMeDense
 from keras_fame.tabular._folder import write_folder
 from keras_fame_runtime.internal import Column, TableSpec, Target
 
@@ -53,6 +54,33 @@ def test_the_command_writes_every_format_and_reports_the_errors(classifier, rows
     run("trained.keras", "--out", "out", "--overwrite", "--only", "saved_model")
     assert "out/saved_model/2: largest error" in capsys.readouterr().out
     assert [path.name for path in Path("out").iterdir()] == ["saved_model"]
+
+
+def test_a_size_shrinks_every_file_and_works_with_int8(capsys):
+    hidden = [FaMeDense(128, "relu", factors=6) for _ in range(2)]
+    model = keras.Sequential([keras.Input((128,)), *hidden, keras.layers.Dense(1, name="load")])
+    model.save("wide.keras")
+    x = np.random.default_rng(0).normal(size=(300, 128)).astype("float32")
+    np.save("x.npy", x)
+    options = ["--size", "0.2", "--quantization", "int8", "--calibration", "x.npy"]
+    run("wide.keras", "--out", "out", *options)
+    assert "Kept 3,457 of 33,153 weights" in capsys.readouterr().out
+    assert keras.saving.load_model("out/model.keras").count_params() == 3457
+    assert Path("out/model.tflite").stat().st_size < 33_153 / 2
+    expected = model(x).numpy()
+    assert np.abs(Runner("out/model.tflite").predict(x)["load"] - expected).mean() < (
+        0.05 * expected.std()
+    )
+
+
+def test_a_size_is_refused_where_bounds_were_calibrated_or_it_is_no_size(capsys):
+    folder = FIXTURES / "train_v2/regression"
+    with pytest.raises(ValueError, match="bounds and flags"):
+        run(str(folder / "model.keras"), "--out", "out", "--size", "0.5", "--calibration", "t.csv")
+    for size in ("0", "2.5", "nan", "25%"):
+        with pytest.raises(SystemExit):
+            run("trained.keras", "--out", "out", "--size", size)
+        assert "--size: must be a share such as 0.25" in capsys.readouterr().err
 
 
 def test_onnx_is_written_when_asked_and_a_missing_extra_is_named(classifier, rows, monkeypatch):
@@ -146,6 +174,8 @@ def test_a_model_of_a_table_is_calibrated_on_its_columns_by_name(classifier, row
         (["lambda.keras"], "needs the Python code of `Lambda`"),
         (["custom.keras"], "needs the Python code of Custom"),
         (["trained.keras", "--quantization", "int8"], "needs --calibration"),
+        (["trained.keras", "--size", "0.5"], "--size needs --calibration"),
+        (["trained.keras", "--size", "2", "--calibration", "narrow.npy"], "smallest that can be"),
         (["trained.keras", "--calibration", "objects.npy"], r"must be a \.npy array"),
         (["trained.keras", "--calibration", "narrow.npy"], r"in --calibration it has \(3, 2\)"),
         (["trained.keras", "--only", "tflite", "--batch-size", "0"], "--batch-size must be"),
