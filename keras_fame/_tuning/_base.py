@@ -7,8 +7,9 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_fame._tuning import _spaces
+from keras_fame._tuning import _budget, _spaces
 from keras_fame._tuning._scoring import Scorer
+from keras_fame.transforms.internal import BudgetError, check_size
 
 _EXECUTION_STRIDE = 1009  # Past the offsets that a model adds to its seed for its parts.
 
@@ -27,6 +28,7 @@ class BaseHyperModel(keras_tuner.HyperModel):
         *,
         optimizer: Callable[[float], keras.Optimizer] = keras.optimizers.Adam,
         seed: int | None = None,
+        size: float | None = None,
         **compile_kwargs: Any,
     ) -> None:
         if not callable(build) or isinstance(build, keras.Layer):
@@ -41,6 +43,7 @@ class BaseHyperModel(keras_tuner.HyperModel):
             )
         super().__init__()
         self.seed = seed
+        self.size = None if size is None else check_size(size)
         self._build_networks = build
         self._optimizer = optimizer
         self._compile_kwargs = {"loss": loss, "metrics": metrics, **compile_kwargs}
@@ -80,7 +83,10 @@ class BaseHyperModel(keras_tuner.HyperModel):
             return model.fit(*args, callbacks=callbacks, **kwargs)
         tuner, trial = host.tuner, host.trial
         checkpoint = callbacks.pop(callbacks.index(host) + 1)
-        scorer, seed = Scorer(checkpoint), self._execution_seed(checkpoint)
+        scorer = Scorer(checkpoint, keeps_weights=self.size is not None)
+        seed = self._execution_seed(checkpoint)
+        if self.size is not None:
+            _budget.check_search(tuner.oracle.objective, kwargs)
         if tuner.optimizer or tuner.loss or tuner.metrics:
             raise keras_tuner.errors.FatalValueError(
                 f"Pass `optimizer`, `loss` and `metrics` to {type(self).__name__}, not the tuner."
@@ -111,6 +117,15 @@ class BaseHyperModel(keras_tuner.HyperModel):
         if not model.built:
             # The tuner stores the shapes of the model it passed, to restore the trial from.
             model.build_from_config(trained.get_build_config())
+        if self.size is not None and scorer.best_weights is not None:
+            trained.set_weights(scorer.best_weights)
+            try:
+                scorer.rescore(_budget.shrunk_logs(trained, self.size, args, kwargs))
+            except BudgetError as error:
+                if is_first:
+                    message = f"The default settings do not fit the budget. {error}"
+                    raise keras_tuner.errors.FatalValueError(message) from error
+                scorer.fault = "too_large"
         return scorer.result(tuner, trial.trial_id)
 
     def _execution_seed(self, checkpoint: keras.callbacks.Callback) -> int | None:

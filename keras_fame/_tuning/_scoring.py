@@ -10,6 +10,7 @@ import numpy as np
 # A diverged trial completes with the worst score there is. Were it to fail, three in a row would
 # end the search; were its score infinite, Bayesian optimization would read that as a loss of 0.
 _WORST = float(np.finfo("float32").max)
+_FAULTS = {"diverged": "diverged", "too_large": "cannot be shrunk to `size`"}
 
 
 class Scorer(keras.callbacks.Callback):
@@ -17,14 +18,20 @@ class Scorer(keras.callbacks.Callback):
 
     Args:
         checkpoint: The tuner's callback that saves a trial's best weights.
+        keeps_weights: Whether to hold on to them as `best_weights`.
+
+    Attributes:
+        fault: The status of a trial that is to rank last, or `None`.
     """
 
-    def __init__(self, checkpoint: keras.callbacks.Callback) -> None:
+    def __init__(self, checkpoint: keras.callbacks.Callback, keeps_weights: bool = False) -> None:
         super().__init__()
+        self.best_weights: list[np.ndarray] | None = None
+        self.fault: str | None = None
+        self._keeps_weights = keeps_weights
         self._checkpoint = checkpoint
         self._objective = checkpoint.objective
         self._best: dict[str, float] = {}
-        self._diverged = False
         self._logged: set[str] = set()
 
     @property
@@ -38,7 +45,7 @@ class Scorer(keras.callbacks.Callback):
         self._logged.update(logs)
         self._checkpoint.set_model(self.model)
         if not np.isfinite([logs.get("loss", 0), logs.get("val_loss", 0), score or 0]).all():
-            self._diverged = self.model.stop_training = True
+            self.fault, self.best_weights, self.model.stop_training = "diverged", None, True
             # Hyperband may yet promote the trial, and then expects a checkpoint.
             self._checkpoint.on_epoch_end(epoch, {})
         elif score is not None and getattr(self.model, "percolated", True):
@@ -46,16 +53,28 @@ class Scorer(keras.callbacks.Callback):
             if not self._best or objective.better_than(score, self._best[objective.name]):
                 scalars = {name: value for name, value in logs.items() if np.ndim(value) == 0}
                 self._best = {**scalars, objective.name: score, "best_epoch": epoch + 1}
+                self.best_weights = self.model.get_weights() if self._keeps_weights else None
+
+    def rescore(self, logs: dict[str, Any]) -> None:
+        """Replace the best epoch's validation logs."""
+        kept = {name: value for name, value in self._best.items() if not name.startswith("val_")}
+        self._best = kept | {name: value for name, value in logs.items() if np.ndim(value) == 0}
+        if not self._objective.has_value(self._best):
+            raise keras_tuner.errors.FatalValueError(
+                f"With `size`, the objective must be among the logs of `evaluate`, {sorted(logs)}."
+            )
+        self._best[self._objective.name] = score = self._objective.get_value(self._best)
+        self.fault = None if np.isfinite(score) else "diverged"
 
     def result(self, tuner: keras_tuner.Tuner, trial_id: str) -> dict[str, float]:
         """Return the values that the oracle is to record."""
-        if self._diverged:
-            warnings.warn(f"Trial {trial_id} diverged.", stacklevel=1)
+        if self.fault:
+            warnings.warn(f"Trial {trial_id} {_FAULTS[self.fault]}.", stacklevel=1)
             parts = getattr(self._objective, "objectives", [])
             return {
                 **{part.name: _sign(part) * _WORST for part in parts},
                 self._objective.name: _diverged_score(tuner),
-                "diverged": 1.0,
+                self.fault: 1.0,
             }
         if not self._best:
             raise keras_tuner.errors.FatalValueError(
@@ -67,10 +86,10 @@ class Scorer(keras.callbacks.Callback):
 
 
 def status(trial: keras_tuner.engine.trial.Trial) -> str:
-    """Return "completed", "diverged" or "failed"."""
+    """Return "completed", "diverged", "too_large" or "failed"."""
     if trial.status != "COMPLETED":
         return "failed"
-    return "diverged" if trial.metrics.exists("diverged") else "completed"
+    return next(filter(trial.metrics.exists, _FAULTS), "completed")
 
 
 def _sign(objective: keras_tuner.Objective) -> int:

@@ -35,6 +35,9 @@ class FaMeHyperModel(BaseHyperModel):
         optimizer: Makes an optimizer from a learning rate.
         seed: If given, each trial starts from `keras.utils.set_random_seed(seed)`, so that trials
             differ only in their settings. Further executions of a trial get further seeds.
+        size: A budget as `shrink` takes it. Each trial's best epoch is then shrunk, and the trial
+            is ranked by that model's validation score. To compare networks of several widths, give
+            a number of weights and not a share.
         **compile_kwargs: Further arguments of `compile`, such as `jit_compile`.
 
     Example:

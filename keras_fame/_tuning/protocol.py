@@ -19,6 +19,7 @@ from keras_fame._tuning._scoring import status
 from keras_fame._tuning.hypermodels import FaMeHyperModel, PercolativeHyperModel
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
+from keras_fame.transforms import shrink
 
 _FORMAT_VERSION = 1
 
@@ -28,10 +29,12 @@ class TuningResult:
     """What `tune` returns.
 
     Attributes:
-        model: The best setting, trained afresh on all rows. It is ready to export.
+        model: The best setting, trained afresh on all rows. It is ready to export. If the
+            hypermodel has a `size`, it has been shrunk to that.
         hyperparameters: That setting, by name.
-        trials: A row for each trial, best first: its `status` ("completed", "diverged" or
-            "failed"), its settings, its `best_epoch` and that epoch's validation logs.
+        trials: A row for each trial, best first: its `status` ("completed", "diverged",
+            "too_large" or "failed"), its settings, its `best_epoch` and that epoch's validation
+            logs. With a `size`, those are the shrunk model's, and `weights` is its count.
     """
 
     model: keras.Model
@@ -107,6 +110,7 @@ def tune(
             loss=[_name(loss) for loss in keras.tree.flatten(default.loss)],
             optimizer=type(default.optimizer).__name__,
             epochs=epochs,
+            size=hypermodel.size,
             batch_size=fit_kwargs.get("batch_size"),
             objective=_name(objective),
             space=space.get_config()["space"],
@@ -152,6 +156,8 @@ def tune(
             f"The best setting, {best.values}, diverged when trained on all rows. Lower the range "
             "of `learning_rate`."
         )
+    if hypermodel.size is not None:
+        model = shrink(model, hypermodel.size, sample=x, verbose=bool(fit_kwargs.get("verbose", 1)))
     return TuningResult(model, dict(best.values), table)
 
 
@@ -228,5 +234,6 @@ def _describe(trial: keras_tuner.engine.trial.Trial) -> dict[str, Any]:
     row = {"trial": int(trial.trial_id), "status": status(trial), **trial.hyperparameters.values}
     if row["status"] != "completed":
         return row
-    names = ["best_epoch", *(name for name in trial.metrics.metrics if name.startswith("val_"))]
+    logged = trial.metrics.metrics
+    names = ["best_epoch", *(x for x in logged if x.startswith("val_") or x == "weights")]
     return {**row, **{name: trial.metrics.get_best_value(name) for name in names}}

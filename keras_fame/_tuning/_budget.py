@@ -1,0 +1,45 @@
+"""Scoring a trial as it would be served under a size budget."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import keras_tuner
+
+import keras_fame
+
+
+def check_search(objective: keras_tuner.Objective, fit_kwargs: Mapping[str, Any]) -> None:
+    """Refuse a search whose ranking the budget could not affect."""
+    names = [part.name for part in getattr(objective, "objectives", [objective])]
+    if fit_kwargs.get("validation_data") is None or not any(x.startswith("val_") for x in names):
+        raise keras_tuner.errors.FatalValueError(
+            "With `size`, trials are ranked by the shrunk model's validation score. Pass "
+            "`validation_data`, not `validation_split`, and an objective such as 'val_loss'."
+        )
+
+
+def shrunk_logs(
+    model: keras.Model, size: float, fit_args: Sequence[Any], fit_kwargs: Mapping[str, Any]
+) -> dict[str, float]:
+    """Return the validation logs that a compiled model gives once shrunk, and its `weights`."""
+    x = fit_args[0] if fit_args else fit_kwargs["x"]
+    small = keras_fame.shrink(model, size, sample=x, verbose=False)
+    rows, targets, weights = keras.utils.unpack_x_y_sample_weight(fit_kwargs["validation_data"])
+    # The model's own test step knows its losses, metrics and label masks.
+    vars(model)["call"] = lambda inputs, *args, **kwargs: small(inputs, training=False)
+    try:
+        model.make_test_function(force=True)
+        logs = model.evaluate(
+            rows,
+            targets,
+            sample_weight=weights,
+            batch_size=fit_kwargs.get("validation_batch_size") or fit_kwargs.get("batch_size"),
+            steps=fit_kwargs.get("validation_steps"),
+            verbose=0,
+            return_dict=True,
+        )
+    finally:
+        del vars(model)["call"]
+        model.make_test_function(force=True)
+    return {"weights": small.count_params(), **{f"val_{name}": logs[name] for name in logs}}
