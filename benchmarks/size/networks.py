@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ class Task:
         return {"train": train, "validation": validation, "test": test}
 
     def widths(self, size: float) -> list[int]:
-        """Return the narrowest widths, in the full network's proportions, with that many weights."""
+        """Return the least widths, in the full network's proportions, with that many weights."""
         full = np.array([32, 64, 64, 128] if self.is_convolutional else [256, 256])
 
         def weights(widths: list[int]) -> int:
@@ -135,7 +136,7 @@ class Task:
         model.fit(batches, shuffle=False, verbose=0)
         return model
 
-    def error(self, model: keras.Model, split: str) -> float:
+    def error(self, model: Callable[[np.ndarray], np.ndarray], split: str) -> float:
         x, y = self.rows[split]
         scores = np.concatenate([model(part) for part in np.array_split(x, 10)])
         return float(100 * np.mean(scores.argmax(axis=1) != y))

@@ -1,8 +1,8 @@
 """The settings among which validation rows choose, for each task and kind of network."""
 
 from benchmarks.size.networks import Setting
+from benchmarks.size.report import DROPOUT, FAME, NARROW
 
-FAME, DROPOUT, NARROW = "FaMe, shrunk", "Dropout, shrunk", "Narrow"
 STEPS = {"mnist": 5000, "fashion-mnist": 5000, "cifar10": 4000}
 
 CANDIDATES = {
