@@ -1,6 +1,8 @@
 """The arguments of `fit`, checked and read into one aligned set of rows."""
 
 import dataclasses
+import datetime
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +18,7 @@ from keras_fame.tabular._task import Classification, Regression, Task
 from keras_fame.tabular._wild import without_wild_values
 from keras_fame_runtime.internal import (
     Notation,
+    as_floats,
     check_classes,
     check_columns,
     check_size,
@@ -40,8 +43,9 @@ class Data:
         weights: One for each row. A row of weight 0 has no label, and is never learnt from.
         aux: The auxiliary columns, likewise.
         groups: An integer for each group.
-        time: Integers in the order of time.
+        time: Numbers, or dates as seconds.
         notation: How the main columns wrote their numbers and dates.
+        gap: The time that must lie between a training row and one that is scored.
     """
 
     main: pd.DataFrame
@@ -54,6 +58,7 @@ class Data:
     groups: np.ndarray | None
     time: np.ndarray | None
     notation: Notation
+    gap: float = 0
 
     def take(self, rows: np.ndarray) -> "Data":
         def part(values: Any) -> Any:
@@ -95,6 +100,7 @@ def read_data(
     *,
     classify: bool,
     class_weight: Any = None,
+    gap: Any = 0,
 ) -> Data:
     """Check and read the arguments of `fit`, and warn about columns that look like mistakes."""
     if y is None:
@@ -126,7 +132,8 @@ def read_data(
     classes, values = _classes(labels) if classify else (None, _values(labels))
     targets = np.zeros((len(y), *values.shape[1:]), values.dtype)
     targets[has_label] = values
-    groups, time = _codes(groups, "groups"), _codes(time, "time")
+    groups, time = _order(groups, "groups"), _order(time, "time")
+    gap = _gap(gap, groups, time)
     check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
 
     main, aux, is_wild = without_wild_values(main, aux, targets, has_label)
@@ -138,7 +145,8 @@ def read_data(
     if classes is not None:
         known = targets[has_label], weights[has_label]
         task = Classification(classes, _class_weights(class_weight, classes, *known))
-    return Data(main, has_names(X), task, targets, has_label, weights, aux, groups, time, notation)
+    by_role = targets, has_label, weights, aux, groups, time
+    return Data(main, has_names(X), task, *by_role, notation, gap)
 
 
 def as_targets(y: Any) -> np.ndarray:
@@ -233,7 +241,18 @@ def _values(labels: np.ndarray) -> np.ndarray:
     return values
 
 
-def _codes(values: Any, role: str) -> np.ndarray | None:
+def _gap(gap: Any, groups: np.ndarray | None, time: np.ndarray | None) -> float:
+    """Whole groups share no readings, so they need none."""
+    if isinstance(gap, datetime.timedelta | np.timedelta64):
+        gap = pd.Timedelta(gap).total_seconds()
+    if not (isinstance(gap, numbers.Real) and 0 <= float(gap) < np.inf):
+        raise ValueError(f"gap must be a number of 0 or more, or a timedelta, not {gap!r}.")
+    if gap and groups is None and time is None:
+        raise ValueError("gap needs each row's time. Pass time, such as np.arange(len(X)).")
+    return float(gap) if groups is None else 0
+
+
+def _order(values: Any, role: str) -> np.ndarray | None:
     if values is None:
         return None
     column = pd.Series(values)
@@ -242,10 +261,10 @@ def _codes(values: Any, role: str) -> np.ndarray | None:
         column = read_column(column.rename(name), Notation())
         if kind_of(column) not in ("number", "date"):
             raise ValueError(f"{quoted(name)} must hold dates or numbers to put rows in order.")
-    codes = pd.factorize(column, sort=role == "time")[0]
+    codes = pd.factorize(column)[0]
     if (codes < 0).any():
         raise ValueError(
             f"{quoted(name)} is missing in row {column.index[codes.argmin()]}. "
             "Every row needs one to be placed in training or validation."
         )
-    return codes
+    return as_floats(column) if role == "time" else codes

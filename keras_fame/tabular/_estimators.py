@@ -1,5 +1,6 @@
 """scikit-learn estimators that train with auxiliary columns and predict without them."""
 
+import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -43,6 +44,7 @@ class FaMeEstimator(BaseEstimator):
         verbose: int = 0,
         teachers: Sequence[Any] | None = None,
         n_jobs: int | None = None,
+        gap: float | datetime.timedelta = 0,
     ) -> None:
         self.steps = steps
         self.selection = selection
@@ -51,10 +53,11 @@ class FaMeEstimator(BaseEstimator):
         self.verbose = verbose
         self.teachers = teachers
         self.n_jobs = n_jobs
+        self.gap = gap
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An earlier release's pickle gets the defaults of the parameters added since."""
-        added = {"teachers": None, "n_jobs": None} | (
+        added = {"teachers": None, "n_jobs": None, "gap": 0} | (
             {"class_weight": None} if is_classifier(self) else {}
         )
         super().__setstate__(added | state)
@@ -149,6 +152,9 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
         teachers: Further scikit-learn estimators for the committee, or `(name, estimator)` pairs.
             Copies of them learn from the encoded columns, and count as far as they earn it.
         n_jobs: How many of the committee's models to fit at once, through joblib.
+        gap: How much `time` must lie between a row that validates and those that train, if rows
+            share readings through lags or a horizon: a number in its unit, or for dates seconds
+            or a timedelta. With `groups`, which are held out whole, it has no effect.
         class_weight: A weight for each label, as a dict or `"balanced"`. The probabilities then
             lean towards the heavier classes, and are no longer calibrated. For several targets it
             may be a list with one for each.
@@ -184,6 +190,7 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
         verbose: int = 0,
         teachers: Sequence[Any] | None = None,
         n_jobs: int | None = None,
+        gap: float | datetime.timedelta = 0,
         class_weight: Mapping[Any, float] | str | Sequence[Any] | None = None,
     ) -> None:
         super().__init__(
@@ -194,6 +201,7 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
             verbose=verbose,
             teachers=teachers,
             n_jobs=n_jobs,
+            gap=gap,
         )
         self.class_weight = class_weight
 

@@ -38,7 +38,9 @@ class Job(NamedTuple):
         recipe = Recipe(
             given["steps"], given["selection"], given["tune"], teachers, given["n_jobs"]
         )
-        data = read_data(*arguments, classify=classify, class_weight=given.get("class_weight"))
+        data = read_data(
+            *arguments, classify=classify, class_weight=given.get("class_weight"), gap=given["gap"]
+        )
         seed = int(check_random_state(given["random_state"]).randint(2**30))
         return cls(data, recipe, seed, _progress_printer() if given["verbose"] else None)
 

@@ -14,7 +14,7 @@ from keras_fame.tabular._data import Data
 from keras_fame.tabular._encoder import Encoder, predict_matrix
 from keras_fame.tabular._task import Answer, Task
 from keras_fame.tabular._training.recipe import Recipe
-from keras_fame.tabular._training.rows import FOLDS, at_most
+from keras_fame.tabular._training.rows import FOLDS, apart, at_most
 from keras_fame.tabular._training.splits import assign_folds
 from keras_fame.tabular._training.trainer import Trained, Trainer
 from keras_fame_runtime.internal import Doubts, describe, to_matrix
@@ -118,7 +118,8 @@ class Peer:
         def loss(model: Any) -> float:
             total = 0.0
             for fold in tried:
-                answer, new = fitted(model, at_most(_TUNING_ROWS, folds != fold, 0)), folds == fold
+                seen = apart(new := folds == fold, data.time, data.gap)
+                answer = fitted(model, at_most(_TUNING_ROWS, seen, 0))
                 total += weights[new] @ task.row_losses(answer(x[new]), truth[new])
             return total
 

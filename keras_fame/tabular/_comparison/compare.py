@@ -24,7 +24,8 @@ from keras_fame.tabular._data import Data
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor
 from keras_fame.tabular._fitting import Job, adopt
 from keras_fame.tabular._training.out_of_fold import OutOfFold
-from keras_fame.tabular._training.splits import assign_folds, clusters
+from keras_fame.tabular._training.rows import apart
+from keras_fame.tabular._training.splits import assign_folds, check_room, clusters
 from keras_fame.tabular._training.trainer import Trainer
 from keras_fame_runtime.internal import MIN_LABELLED
 
@@ -91,8 +92,9 @@ def compare(
     """Find out whether auxiliary columns help, and whether a simpler model would do.
 
     A quarter of the rows, labelled or not, is held out: at random, by group, or the latest stretch
-    of time that has labels. The rest train the estimator with the auxiliary columns, without them
-    and with their rows shuffled, and a linear model, gradient boosting and a constant guess.
+    of time that has labels. The rest, but for any within the estimator's `gap` of those, train it
+    with the auxiliary columns, without them and with their rows shuffled, and a linear model,
+    gradient boosting and a constant guess.
 
     Args:
         estimator: Its parameters apply to every network. It is left as it is.
@@ -115,7 +117,8 @@ def compare(
         estimator, X, y, aux, has_label, groups, time, sample_weight
     )
     kind, is_held_out = _KINDS[data.task.estimator_type], _hold_out(data, seed)
-    train, scored = data.take(np.flatnonzero(~is_held_out)), is_held_out & data.has_label
+    check_room(is_apart := apart(is_held_out, data.time, data.gap), data)
+    train, scored = data.take(np.flatnonzero(is_apart)), is_held_out & data.has_label
     test = data.take(np.flatnonzero(scored))
 
     def announce(what: str) -> None:
@@ -170,6 +173,7 @@ def compare(
             "held_out": int(is_held_out.sum()),
             "held_out_labelled": len(test.main),
         },
+        "rows_in_gap": int((~is_apart & ~is_held_out).sum()),
         "unfamiliar": float(is_unfamiliar.mean()),
         "in_effect": figures.in_effect(unseen, losses, best),
         "importance": importance(tested, test, seed),

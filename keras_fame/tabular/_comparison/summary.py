@@ -79,6 +79,8 @@ def _basis(report: Report) -> str:
         f"The figures come from {counted(scored, 'row')} held out of training, "
         f"{_HELD_OUT[report['split']]}."
     )
+    if skipped := report["rows_in_gap"]:
+        text += f" Training also skipped {counted(skipped, 'row')} that may share their readings."
     if scored < _FEW_ROWS:
         text += " So few rows give only a rough idea."
     if report["weighted"]:

@@ -124,7 +124,8 @@ class Sitting:
         }
         self.held_out = rows.validation_parts()
         # Five models that each miss a fifth are as good as one that saw all. A single one is not.
-        self.splits = self.held_out + [np.zeros(len(rows), bool)] * (len(self.held_out) == 1)
+        self.splits = [~rows.apart_from(part) for part in self.held_out]
+        self.splits += [np.zeros(len(rows), bool)] * (len(self.held_out) == 1)
         self.truth = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
         self._warned: set[str] = set()
 

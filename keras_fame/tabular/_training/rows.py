@@ -29,6 +29,8 @@ class Rows:
             gate for each column, a dict of such arrays with one gate for each key, or `None`.
         is_ordered: Whether the folds are blocks of time or whole groups, whose rows err together.
         is_grouped: Whether they are whole groups, of which one fold may hold too few.
+        time: Each row's time, if it is known.
+        gap: Rows within this much time of each other give away each other's answers.
     """
 
     task: Task
@@ -40,6 +42,8 @@ class Rows:
     aux: np.ndarray | dict[str, np.ndarray] | None
     is_ordered: bool
     is_grouped: bool
+    time: np.ndarray | None = None
+    gap: float = 0
 
     def __len__(self) -> int:
         return len(self.features)
@@ -56,9 +60,21 @@ class Rows:
             for fold in range(self.fold_count if is_few or self.is_grouped else 1)
         ]
 
+    def apart_from(self, held_out: np.ndarray) -> np.ndarray:
+        """A mask of the rows to train on while these are held out."""
+        return apart(held_out, self.time, self.gap)
+
     def take(self, index: np.ndarray) -> Self:
         arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray | dict)}
         return dataclasses.replace(self, **keras.tree.map_structure(lambda a: a[index], arrays))
+
+
+def apart(held_out: np.ndarray, time: np.ndarray | None, gap: float) -> np.ndarray:
+    """A mask of the other rows, without those within `gap` before or after a held-out one."""
+    if time is None or not gap:
+        return ~held_out
+    moments = np.sort(time[held_out])
+    return moments.searchsorted(time - gap, "left") == moments.searchsorted(time + gap, "right")
 
 
 def at_most(count: int, chosen: np.ndarray, seed: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from keras_fame_runtime.internal import warn
 
 _TIME_STRETCHES = 20
 _MOST_FOLD_LABELS = 2_000
+_LEAST_APART = 2
 
 
 def assign_folds(
@@ -67,6 +68,16 @@ def training_folds(data: Data, seed: int) -> tuple[np.ndarray, bool]:
         outside = outside[np.argsort(data.time[outside], kind="stable")]
     folds[outside] = np.arange(len(outside)) * (folds.max() + 1) // max(len(outside), 1)
     return folds, is_ordered
+
+
+def check_room(trained_on: np.ndarray, data: Data) -> None:
+    """Refuse a gap that swallows the labels which are not held out."""
+    if data.gap and (trained_on & data.has_label).sum() < _LEAST_APART:
+        raise ValueError(
+            "The gap between training and validation rows leaves too few labels to train on. They "
+            "must span about five times the gap: use shorter lags or a shorter horizon, or label "
+            "a longer time."
+        )
 
 
 def clusters(rows: int, groups: np.ndarray | None, time: np.ndarray | None) -> np.ndarray:

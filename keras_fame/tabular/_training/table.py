@@ -17,7 +17,7 @@ from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.recipe import Recipe
 from keras_fame.tabular._training.rows import Rows, at_most
 from keras_fame.tabular._training.served import Served, serve
-from keras_fame.tabular._training.splits import clusters, training_folds
+from keras_fame.tabular._training.splits import check_room, clusters, training_folds
 from keras_fame_runtime.internal import describe, to_matrix
 
 _COMMITTEE_ROWS, _STUDENT_ROWS, _MADE_UP_ROWS = 40_000, 60_000, 8_000
@@ -56,7 +56,11 @@ class Table:
             None if data.aux is None else gated_input(data.aux),
             is_ordered,
             is_ordered and data.groups is not None,
+            data.time,
+            data.gap if is_ordered else 0,
         )
+        for part in self.rows.validation_parts():
+            check_room(self.rows.apart_from(part), data)
 
     def _room(self, most: int, values: int) -> int:
         width = self.rows.features.shape[1] + self.rows.task.outputs

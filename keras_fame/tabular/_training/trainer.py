@@ -105,7 +105,7 @@ class Trainer:
     ) -> tuple[Network, np.ndarray]:
         """Select the auxiliary columns. Return the network, and the rows that it did not see."""
         held_out = (rows.folds == 0) & (rows.has_label.sum() >= _LEAST_VALIDATED)
-        seen = rows.take(~held_out)
+        seen = rows.take(rows.apart_from(held_out))
         return self._network(seen, _shortened(settings), seed, "percolating"), held_out
 
     def finished(self, panel: Panel, rows: Rows, settings: NetworkSettings, seed: int) -> Panel:
@@ -156,7 +156,7 @@ class Trainer:
             settings = _shortened(defaults.changed(trial))
             stage, found = f"trial {next(numbers)} of {trials}", []
             for part in parts:
-                network = self._network(rows.take(~part), settings, seed, stage)
+                network = self._network(rows.take(rows.apart_from(part)), settings, seed, stage)
                 new = rows.take(part & rows.has_label)
                 found.append(
                     new.weights * new.task.row_losses(network.predict(new.features), new.truth)
