@@ -17,6 +17,7 @@ _FLAGS = {
     "NO_MAIN": "Check --aux and --drop.",
     "NOT_MAIN": "If it is unknown when you predict, pass it to --aux or --drop.",
     "ONE_ROLE": "It cannot be in both --aux and --drop.",
+    "SAME_TIME": "Train with --group for several units, or with a clock, as in --time Date,Time.",
     "SEPARATOR": "Correct the row, or pass --sep.",
     "SHEET": "Pass --sheet for another.",
     "STRAY": "Correct it, or see --na (a code for missing), --decimal and --categorical.",

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from keras_fame_runtime.internal import Layout, Notation, TrainingTable
 
+_MOST_STEPS = 1_000_000
+
 
 def add_role_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -22,9 +24,17 @@ def add_role_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: told from the target)",
     )
     add("--weight", metavar="COLUMN", help="how much each row counts; not an input")
-    held_out = parser.add_mutually_exclusive_group()
-    held_out.add_argument("--group", metavar="COLUMN", help="hold out whole groups of rows")
-    held_out.add_argument("--time", metavar="COLUMN", help="hold out the latest rows")
+    add("--group", metavar="COLUMN", help="hold out whole groups; with --time, the units of a log")
+    add("--time", metavar="DATE[,TIME]", help="hold out the latest rows")
+    add(
+        "--lags",
+        type=lambda text: [_steps(item) for item in _items(text) or [text]],
+        action="extend",
+        default=[],
+        metavar="1,2,6",
+        help="also give the model each main column's readings from that many steps before",
+    )
+    add("--horizon", type=_steps, default=0, metavar="N", help="predict the target N steps ahead")
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,11 +63,21 @@ def table_options(args: argparse.Namespace) -> "tuple[Layout, Notation]":
 
 
 def read_for_training(args: argparse.Namespace) -> "list[TrainingTable]":
-    from keras_fame_runtime.internal import Roles, read_training_tables
+    from keras_fame_runtime.internal import History, Roles, as_logs, read_training_tables
 
     columns = args.target, args.aux, args.drop, args.categorical, args.group, args.time
     roles = Roles(*columns, args.task, args.weight)
-    return read_training_tables(args.table, roles, *table_options(args))
+    history = History(sorted(set(args.lags)), args.horizon) if args.lags or args.horizon else None
+    return as_logs(read_training_tables(args.table, roles, *table_options(args), history))
+
+
+def _steps(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= _MOST_STEPS):
+        raise argparse.ArgumentTypeError(
+            f"expected a number of steps from 1 to {_MOST_STEPS:,}, not {text!r}. A step is the "
+            "usual time between two rows"
+        )
+    return int(text)
 
 
 def _items(text: str) -> list[str]:

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
         model.require(args.interval, args.checks)
         rows = model.spec.open_file(args.table, *table_options(args), by_position=not args.keep)
         kept = rows.named(args.keep)
-        output = model.predict(rows.select(model.spec.columns), args.interval, args.checks)
+        output = model.predict(rows, args.interval, args.checks)
     for target in model.spec.targets:
         prediction, unfamiliar = map(target.heading, ("prediction", "unfamiliar"))
         if target.classes:

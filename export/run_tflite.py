@@ -3,19 +3,23 @@
 python run_tflite.py model.tflite inputs.npy    # or .npz, with an array for each input
 python run_tflite.py model.tflite table.csv     # or .json rows, for a model from `keras-fame train`
 python run_tflite.py checked.tflite table.csv   # the same, with bounds and flags
+python run_tflite.py model.tflite log.csv --request    # what client.py must send, with any lags
 """
 
 import argparse
+import bisect
+import contextlib
 import csv
 import datetime
 import decimal
 import hashlib
+import itertools
 import json
 import math
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +29,7 @@ from ai_edge_litert.interpreter import Interpreter
 FORMAT_VERSION = 1
 
 _BATCH_ROWS = 256
+_MOST_REPEATS = 0.1
 _MISSING = {"na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 _EXPECTED = {
@@ -83,17 +88,49 @@ class Runner:
         return self._labels(outputs) | outputs | self._flagged(outputs)
 
     def predict_rows(self, rows: Iterable[Mapping[str, Any]]) -> dict[str, np.ndarray]:
-        """Like `predict`, for rows of a table: dicts from a column's name to its raw value."""
-        table = self.manifest.get("metadata", {})
+        """Like `predict`, for rows of a table: dicts from a column's name to its raw value.
+
+        A model with lags takes them from these rows, and `short_history` says which lack any.
+        """
+        matrix, is_short = self._matrix(rows)
+        outputs = self.predict(matrix)
+        return outputs if is_short is None else outputs | {"short_history": is_short}
+
+    def request(self, rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """The same rows, with any lags, as the SavedModel's inputs. `None` is a missing value."""
+
+        def value(number: float, column: dict[str, Any]) -> Any:
+            if math.isnan(number):
+                return None
+            return column["categories"][int(number)] if column["kind"] == "category" else number
+
+        (matrix, is_short), columns = self._matrix(rows), self.manifest["metadata"]["columns"]
+        if is_short is not None and is_short.any():
+            numbers = np.array2string(np.flatnonzero(is_short) + 1, threshold=20, separator=", ")
+            print(f"warning: rows {numbers} have too little history.", file=sys.stderr)
+        return [
+            {x["input"]: value(row[i], x) for i, x in enumerate(columns)} for row in matrix.tolist()
+        ]
+
+    def _matrix(self, rows: Iterable[Mapping[str, Any]]) -> tuple[np.ndarray, np.ndarray | None]:
+        table, rows = self.manifest.get("metadata", {}), list(rows)
         if "columns" not in table:
             raise ValueError("No manifest beside the model lists columns, so it takes arrays only.")
-        matrix = []
-        for number, row in enumerate(rows, 1):
-            try:
-                matrix.append(_encode_row(row, table["columns"], table.get("missing", [])))
-            except ValueError as error:
-                raise ValueError(f"Row {number}: {error}") from None
-        return self.predict(np.reshape(matrix, (-1, len(table["columns"]))))
+        # A lag has categories of its own, so each row's readings are encoded for their lags too.
+        columns, missing = table["columns"], table.get("missing", [])
+        named = {column["name"]: column for column in columns}
+        sources = [
+            named[x.get("source", x["name"])] | {"categories": x["categories"]} for x in columns
+        ]
+        matrix = np.reshape(_each(rows, _encode_row, sources, missing), (-1, len(columns)))
+        if not table.get("history", {}).get("lags"):
+            return matrix, None
+        is_short = np.zeros(len(rows), bool)
+        for lag, earlier in _earlier_rows(rows, table["history"], missing).items():
+            own = [column.get("lag") == lag for column in columns]
+            matrix[:, own] = np.where(earlier[:, None] < 0, np.nan, matrix[earlier][:, own])
+            is_short |= earlier < 0
+        return matrix, is_short
 
     def _checked(self, name: str, values: Any) -> np.ndarray:
         array, details = np.asarray(values), self._inputs[name]
@@ -136,10 +173,82 @@ class Runner:
         }
 
 
+def _each(rows: list[Any], read: Callable[..., Any], *arguments: Any) -> list[Any]:
+    found = []
+    for number, row in enumerate(rows, 1):
+        try:
+            found.append(read(row, *arguments))
+        except ValueError as error:
+            raise ValueError(f"Row {number}: {error}") from None
+    return found
+
+
+def _earlier_rows(rows: list[Any], history: Any, missing: list[str]) -> dict[int, np.ndarray]:
+    """For each lag, the position of each row's latest reading as of that long before, or -1."""
+    units: dict[str, list[tuple[float, int]]] = {}
+    for position, (unit, moment) in enumerate(_each(rows, _place, history, missing)):
+        if unit is not None and moment is not None:
+            log = units.setdefault(unit, [])
+            log.append((moment if history["time"] else len(log), position))
+    if sum(len(log) - len(dict(log)) for log in units.values()) > _MOST_REPEATS * len(rows):
+        raise ValueError(f"Many rows of one unit share their {history['time']}. Give each its own.")
+    step, younger = history["step"], history["steps_younger"]
+    earlier = {lag: np.full(len(rows), -1) for lag in history["lags"]}
+    for log in map(sorted, units.values()):
+        for (moment, position), lag in itertools.product(log, earlier):
+            latest = moment + (younger - lag) * step
+            found = bisect.bisect_right(log, (latest, len(rows))) - 1
+            if found >= 0 and latest - log[found][0] <= (younger + history["steps_older"]) * step:
+                earlier[lag][position] = log[found][1]
+    return earlier
+
+
+def _place(row: Mapping[str, Any], history: Any, missing: list[str]) -> tuple[Any, float | None]:
+    """Return a row's unit and its time, with `None` for a missing one."""
+    group, time = history["group"], [{"name": name} for name in history["time"]]
+    unit = "" if group is None else _texts(row, [{"name": group}], missing)[0]
+    texts = _texts(row, time, missing)
+    if any(text is None or text.lower() in _MISSING for text in texts):
+        return unit, None
+    try:
+        return unit, _moment(texts, history["in_seconds"])
+    except ValueError:
+        expected = "an ISO date and time" if history["in_seconds"] else "a number"
+        raise ValueError(f"{' '.join(texts)!r} in {history['time']} is not {expected}.") from None
+
+
+def _moment(texts: list[Any], in_seconds: bool) -> float:
+    """Add up a date and a time of day or an hour, or the year, month, day and so on."""
+    if len(texts) > 2:
+        day = datetime.datetime(*map(int, texts[:3]), tzinfo=datetime.UTC).timestamp()
+        return day + sum(int(x) * size for x, size in zip(texts[3:], (3600, 60, 1), strict=False))
+
+    def part(text: str) -> float:
+        if len(texts) == 2 and (hour := re.fullmatch(r"([01]?\d|2[0-4])(:00)*", text)):
+            return 3600 * int(hour[1])
+        if len(texts) == 2 or not in_seconds:
+            with contextlib.suppress(ValueError):
+                return _seconds_since_midnight(text)
+        return _encode(text, {"kind": "date" if in_seconds else "number"})
+
+    return sum(map(part, texts))
+
+
 def _encode_row(row: Mapping[str, Any], columns: list[Any], missing: list[str]) -> list[float]:
     """Return the numbers that stand for a row. NaN is a missing value or an unseen category."""
-    spellings = {_key(name): name for name in row}
     numbers = []
+    for column, text in zip(columns, _texts(row, columns, missing), strict=True):
+        try:
+            numbers.append(math.nan if text is None else _encode(text, column))
+        except (KeyError, ValueError):
+            expected = _EXPECTED[column["kind"]]
+            raise ValueError(f"{text!r} in {column['name']!r} is not {expected}.") from None
+    return numbers
+
+
+def _texts(row: Mapping[str, Any], columns: list[Any], missing: list[str]) -> list[str | None]:
+    spellings = {_key(name): name for name in row}
+    texts = []
     for column in columns:
         names = (column["name"], spellings.get(_key(column["name"])), column.get("input"))
         name = next((name for name in names if name is not None and name in row), None)
@@ -148,12 +257,8 @@ def _encode_row(row: Mapping[str, Any], columns: list[Any], missing: list[str]) 
         value = row[name]
         text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
         text = unicodedata.normalize("NFC", text.strip())
-        is_missing = value is None or text in ("", *missing)
-        try:
-            numbers.append(math.nan if is_missing else _encode(text, column))
-        except (KeyError, ValueError):
-            raise ValueError(f"{text!r} in {name!r} is not {_EXPECTED[column['kind']]}.") from None
-    return numbers
+        texts.append(None if value is None or text in ("", *missing) else text)
+    return texts
 
 
 def _encode(text: str, column: dict[str, Any]) -> float:
@@ -220,9 +325,13 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("inputs", type=Path)
     parser.add_argument("--sep", default=",", choices=",;|\t", metavar="SEP", help="default: ,")
+    parser.add_argument("--request", action="store_true", help="print the inputs, for client.py")
     args = parser.parse_args(argv)
     try:
         runner = Runner(args.model)
+        if args.request:
+            print(json.dumps(runner.request(_read_table(args.inputs, args.sep))))
+            return
         if args.inputs.suffix.lower() in (".npy", ".npz"):
             outputs = runner.predict(np.load(args.inputs))
         else:

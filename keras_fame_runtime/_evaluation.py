@@ -91,7 +91,7 @@ def evaluate(
     """Score each target's labelled rows, and look for unfamiliar rows and drift among all."""
     spec, main, groups = model.spec, labelled[0].main, labelled[0].groups
     outputs = model.run(main)
-    drifted = spec.reference.drifts(main, spec.columns, groups) if spec.reference else None
+    drifted = spec.reference.drifts(main, spec.given(), groups) if spec.reference else None
     return [_evaluation(model, outputs, rows, interval, tolerance, drifted) for rows in labelled]
 
 

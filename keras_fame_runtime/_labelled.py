@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._messages import Remedy, first_cell, quoted, warn
@@ -12,19 +13,24 @@ from keras_fame_runtime._outputs import Target
 from keras_fame_runtime._reading.cells import read_column
 from keras_fame_runtime._reading.files import Layout
 from keras_fame_runtime._reading.header import count_names
+from keras_fame_runtime._reading.moments import read_moments
 from keras_fame_runtime._reading.names import listed
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.text import MISSING_WORDS
 from keras_fame_runtime._reading.votes import with_shown_notation
-from keras_fame_runtime._roles import Roles, read_order, read_weights
+from keras_fame_runtime._roles import Roles, read_weights
 from keras_fame_runtime._schema import Column
 from keras_fame_runtime._spec import TableSpec
+from keras_fame_runtime._timeline import held_out_whole, taken
 from keras_fame_runtime._values import are_wild
 
 
 @dataclass(frozen=True)
 class LabelledRows:
     """Columns by their role, indexed by the file's row numbers.
+
+    With lags, the rows that have too little history are left out. With a horizon, a row has the
+    target and the weight of a later one.
 
     Attributes:
         main: The model's input.
@@ -47,44 +53,59 @@ class LabelledRows:
         """The rows for each target that the file has labels of. `given` lists their columns."""
         rows, roles = spec.open_file(path, layout, notation), spec.roles or Roles(given or "")
         chosen = _chosen(spec.targets, given, roles.target, list(rows.cells.columns))
-        for name in chosen.keys() & {column.name for column in spec.columns}:
-            raise ValueError(f"{quoted(name)} is an input of the model. Name its target.")
+        history, later = spec.history, np.arange(len(rows.cells))
+        if history and history.horizon:
+            timeline = history.timeline(rows.cells, rows.notation)
+            history.check_pace(timeline)
+            later = timeline.later(history.horizon, history.step)
+        elif inputs := chosen.keys() & {column.name for column in spec.columns}:
+            raise ValueError(f"{quoted(*inputs)} is an input of the model. Name its target.")
         kinds = [
             Column(name, "category", target.classes) if target.classes else Column(name, "number")
             for name, target in chosen.items()
         ]
-        table = rows.select([*spec.columns, *kinds])
-        labels = {name: _labels(table.pop(name), target) for name, target in chosen.items()}
+        (table, is_short), truth = spec.build(rows), rows.select(kinds)
+        if history and is_short.any():
+            cause = history.too_short(table.index, is_short)
+            if is_short.all():
+                raise ValueError(f"{cause} Add the rows before them.")
+            warn(f"{cause} They are left out.")
+
+        def as_scored(values: pd.Series) -> pd.Series:
+            return taken(values, later)[~is_short]
+
+        labels = {name: as_scored(_labels(truth[name], target)) for name, target in chosen.items()}
         if len(empty := [name for name in chosen if not labels[name].count()]) == len(chosen):
-            raise ValueError(f"No row has a value in {quoted(*empty)}. Pass labelled rows.")
+            ahead = f" {history.ahead()}" if history and history.horizon else ""
+            raise ValueError(f"No row has a value in {quoted(*empty)}{ahead}. Pass labelled rows.")
         for name in empty:
             warn(f"No row has a value in {quoted(name)}, so it is not scored.")
             del labels[name]
 
-        def stored(name: str | None, instead: str) -> pd.Series | None:
-            if name is None:
-                return None
-            if not count_names(list(rows.cells.columns), [name]):
-                warn(f"The table has no column {quoted(name)}, so {instead}.")
-                return None
-            return rows.named([name]).iloc[:, 0]
+        def stored(names: Sequence[str | None], instead: str) -> pd.DataFrame | None:
+            wanted, present = [name for name in names if name is not None], list(rows.cells.columns)
+            if absent := [name for name in wanted if not count_names(present, [name])]:
+                warn(f"The table has no column {quoted(*absent)}, so {instead}.")
+            return rows.named(wanted) if wanted and not absent else None
 
-        weights = stored(roles.weight, "all rows count alike, unlike in training")
-        groups = stored(roles.group, "rows are taken to err independently")
-        time = stored(roles.time, "rows are taken in the file's order")
+        weights = stored([roles.weight], "all rows count alike, unlike in training")
+        groups = stored([roles.group], "rows are taken to err independently")
+        time = stored(roles.time_parts(rows.cells.columns), "rows are taken in the file's order")
         if groups is not None:
-            groups = read_column(groups, rows.notation, "category")
+            groups = read_column(groups.iloc[:, 0], rows.notation, "category")[~is_short]
         if time is not None:
-            time = read_order(time, with_shown_notation(time.to_frame(), rows.notation))
+            time = read_moments(time, rows.notation)[~is_short]
+        table, groups = table[~is_short], held_out_whole(groups, time)
 
-        def weighted(has_label: pd.Series) -> pd.Series | None:
+        def weighted(name: str) -> pd.Series | None:
             if weights is None:
                 return None
-            shown = with_shown_notation(weights.to_frame(), rows.notation)
-            return read_weights(weights, shown, has_label)
+            shown = with_shown_notation(weights, rows.notation)
+            has_label = np.isin(np.arange(len(later)), later[~is_short][labels[name].notna()])
+            return as_scored(read_weights(weights.iloc[:, 0], shown, has_label))
 
         return [
-            cls(table, values, chosen[name], weighted(values.notna()), groups, time)
+            cls(table, values, chosen[name], weighted(name), groups, time)
             for name, values in labels.items()
         ]
 

@@ -24,6 +24,7 @@ class Remedy(enum.Enum):
     NO_MAIN = "Leave at least one column without a role."
     NOT_MAIN = "If it is unknown when you predict, drop it or make it auxiliary."
     ONE_ROLE = "A column is either auxiliary or dropped."
+    SAME_TIME = "Name the column of the units as the group, or add that of the clock to the time."
     SEPARATOR = "Correct the row, or name the separator."
     SHEET = "Name the sheet to read another."
     STRAY = 'Correct it, replace it with NaN, or train with the column as dtype "category".'

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._messages import for_each_target
+from keras_fame_runtime._messages import for_each_target, warn
 from keras_fame_runtime._outputs import Target, known_to_all
 from keras_fame_runtime._reading.frames import is_frame, to_pandas
-from keras_fame_runtime._schema import Column
-from keras_fame_runtime._spec import TableSpec
+from keras_fame_runtime._spec import NewRows, TableSpec
 from keras_fame_runtime._tflite import TFLiteFile
 from keras_fame_runtime._trust import Doubts
+from keras_fame_runtime._versions import in_force
 
 
 class Predictor:
@@ -45,6 +45,8 @@ class Predictor:
 
         Args:
             frame: A pandas, Polars or Arrow frame. Columns match by name, and others are ignored.
+                A model with lags takes them from these rows, and warns about those that have too
+                little history.
             interval: A coverage such as 0.9, which adds the bounds `lower` and `upper`.
             checks: Add `unfamiliar`, a boolean, and `reason`, a text that names the columns.
 
@@ -60,7 +62,7 @@ class Predictor:
         if not is_frame(frame):
             raise TypeError(f"Expected a DataFrame with named columns, not {type(frame).__name__}.")
         self._model.require(interval, checks)
-        return self._model.predict(self._model.spec.read(to_pandas(frame)), interval, checks)
+        return self._model.predict(self._model.spec.open_frame(to_pandas(frame)), interval, checks)
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ class Outputs:
     """What a folder's plain and checked models returned for a table, by name."""
 
     table: pd.DataFrame
-    columns: Sequence[Column]
+    is_short: np.ndarray | None
+    spec: TableSpec
     plain: Mapping[str, np.ndarray]
     checked: Mapping[str, np.ndarray]
 
@@ -101,13 +104,15 @@ class Outputs:
         flags = None
         if self.checked:
             flags = np.max([self.checked[target.output("reasons")] for target in targets], axis=0)
-        return Doubts.of(self.table, known_to_all(targets, self.columns), flags)
+        columns = known_to_all(targets, self.spec.columns)
+        return Doubts.of(self.table, columns, flags, self.is_short, self.spec.lagged())
 
 
 class TableRunner:
     """A folder's `spec`, and its models for columns that the spec has read."""
 
     def __init__(self, folder: Path) -> None:
+        folder = in_force(folder)
         self.folder, self.spec = folder, TableSpec.load(folder)
         self._plain = TFLiteFile(folder / "model.tflite", self.spec)
         has_checks = self.spec.fingerprint is not None
@@ -135,17 +140,21 @@ class TableRunner:
 
         for_each_target([target.name for target in targets], check)
 
-    def run(self, table: pd.DataFrame) -> Outputs:
+    def run(self, table: pd.DataFrame, is_short: np.ndarray | None = None) -> Outputs:
         matrix = self.spec.matrix(table)
         plain = self._plain(matrix)
         if len(self.spec.targets) == 1:  # Whatever the only output is called.
             plain = dict.fromkeys([self.spec.targets[0].output()], *plain.values())
         return Outputs(
-            table, self.spec.columns, plain, self._checked(matrix) if self._checked else {}
+            table, is_short, self.spec, plain, self._checked(matrix) if self._checked else {}
         )
 
-    def predict(self, table: pd.DataFrame, interval: float | None, checks: bool) -> pd.DataFrame:
-        outputs, columns = self.run(table), {}
+    def predict(self, rows: NewRows, interval: float | None, checks: bool) -> pd.DataFrame:
+        table, is_short = self.spec.build(rows)
+        if self.spec.history and is_short.any():
+            cause = self.spec.history.too_short(table.index, is_short)
+            warn(f"{cause} Their predictions may be far off. Add the rows before them if you can.")
+        outputs, columns = self.run(table, is_short), {}
         outputs.doubts(self.spec.targets).warn()
         for target in self.spec.targets:
             own = _columns(outputs.answers(target, interval), target.classes, checks)

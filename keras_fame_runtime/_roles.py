@@ -1,7 +1,7 @@
 """Dividing a table's columns into targets, main and auxiliary columns, groups and time."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +9,19 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._checks import check_classes, check_columns
+from keras_fame_runtime._history import History, ahead_name
 from keras_fame_runtime._messages import Remedy, TableError, for_each_target, quoted, warn
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_column, read_columns
 from keras_fame_runtime._reading.dates import default_last_year
 from keras_fame_runtime._reading.files import Layout, read_cells
+from keras_fame_runtime._reading.header import count_names
 from keras_fame_runtime._reading.kinds import Kind, warn_about_spellings
+from keras_fame_runtime._reading.moments import read_moments
 from keras_fame_runtime._reading.names import find_columns, items, listed
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._reading.votes import with_shown_notation
-from keras_fame_runtime._schema import check_size, is_identifier
+from keras_fame_runtime._schema import Column, check_size, is_identifier
 from keras_fame_runtime._target import as_auxiliary, read_target
 
 MIN_LABELLED = 10
@@ -30,7 +33,7 @@ class Roles:
     """Column names as the user typed them. Columns with no role are the main columns.
 
     `target` may list several, and `task` then one for all or one for each. Without a `task`, a
-    target's values decide between classification and regression.
+    target's values decide between classification and regression. `time` may list its parts.
     """
 
     target: str
@@ -42,10 +45,13 @@ class Roles:
     task: str | None = None
     weight: str | None = None
 
-    def names(self) -> list[str]:
+    def names(self, available: Sequence[str]) -> list[str]:
         """Those of the columns that are no target."""
-        single = [name for name in (self.group, self.time, self.weight) if name is not None]
-        return [*single, *self.aux, *self.drop, *self.categorical]
+        single = [name for name in (self.group, self.weight) if name is not None]
+        return [*single, *self.time_parts(available), *self.aux, *self.drop, *self.categorical]
+
+    def time_parts(self, available: Sequence[str]) -> list[str]:
+        return [] if self.time is None else listed(self.time, available)
 
     def tasks(self, targets: int) -> list[str | None]:
         tasks: list[str | None] = [*items(self.task)] if self.task else [None]
@@ -59,7 +65,10 @@ class Roles:
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """The arguments of `compare` for one target, and how the table wrote them."""
+    """The arguments of `compare` for one target, and how the table wrote them.
+
+    `flags` has the separator and the decimal mark if they were given, and not told from the file.
+    """
 
     main: pd.DataFrame
     target: pd.Series
@@ -71,6 +80,9 @@ class TrainingTable:
     notation: Notation
     layout: Layout
     roles: Roles
+    time_parts: Sequence[str] = ()
+    flags: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    history: History | None = None
 
     def check(self) -> None:
         """Refuse a table that no model can be trained on, and warn about likely mistakes."""
@@ -83,56 +95,77 @@ class TrainingTable:
         check_size(self.main)
         if self.aux is not None:
             check_size(self.aux)
-        for values in (self.groups, self.time):
-            if values is not None and values.isna().any():
-                raise ValueError(
-                    f"{quoted(values.name)} is missing in row {values.isna().idxmax()}. "
-                    "Every row needs one to be placed in training or validation."
-                )
         time = None if self.time is None else as_floats(self.time)
         has_label = self.target.notna().to_numpy()
         check_columns(self.main, self.aux, targets, has_label, classes, time=time)
 
 
 def read_training_tables(
-    path: Path, roles: Roles, layout: Layout, notation: Notation
+    path: Path,
+    roles: Roles,
+    layout: Layout,
+    notation: Notation,
+    history: History | None = None,
+    fixed: Sequence[Column] = (),
+    spellings: Sequence[str] = (),
 ) -> list[TrainingTable]:
-    """Read a file, and each column for its role. There is a table for each target."""
-    wanted = dict.fromkeys([roles.target, *items(roles.target), *roles.names()])
+    """Read a file, and each column for its role. There is a table for each target.
+
+    With a horizon in `history`, which `as_logs` applies, a target's present reading is a column
+    too. `fixed` has the main columns of an earlier model, if the new one must take the same,
+    and `spellings` the names to keep however this file writes them.
+    """
+    flags = {"sep": layout.sep, "decimal": notation.decimal}
+    whole = [text for text in (roles.target, roles.time) if text is not None]
+    wanted = dict.fromkeys([*whole, *items(roles.target), *roles.names([])])
     grid, layout = read_cells(path, list(wanted), layout)
     cells = _named_only(without_summaries(grid.cells, notation.decimal))
     notation = dataclasses.replace(
         notation, doubt_points=layout.sep == ";", last_year=default_last_year()
     )
-    typed = listed(roles.target, cells.columns)
-    names = [*typed, *roles.names()]
+    found = cells.columns[find_columns(spellings, cells.columns)]
+    cells = cells.rename(columns=dict(zip(found, spellings, strict=True)))
+    typed, stored = listed(roles.target, cells.columns), roles
+    roles = _without_absent_drops(roles, list(cells.columns)) if fixed else roles
+    names = [*typed, *roles.names(cells.columns)]
     actual = dict(zip(names, cells.columns[find_columns(names, cells.columns)], strict=True))
     targets = [actual[name] for name in typed]
     tasks = dict(zip(targets, roles.tasks(len(targets)), strict=True))
     aux = list(dict.fromkeys(actual[name] for name in roles.aux))
     drop = [actual[name] for name in roles.drop]
-    order = [actual[name] for name in (roles.group, roles.time, roles.weight) if name is not None]
-    _check_targets(targets, [*aux, *drop, *order])
+    time_parts = [actual[name] for name in roles.time_parts(cells.columns)]
+    order = [actual[name] for name in (roles.group, roles.weight) if name is not None] + time_parts
+    is_ahead = history is not None and history.horizon > 0
+    _check_targets(targets, [*([] if is_ahead else aux), *drop, *order])
     if both := [name for name in aux if name in drop]:
         raise TableError(f"{quoted(*both)} has two roles.", Remedy.ONE_ROLE)
     if cells.empty:
         raise ValueError("The table has a header but no rows.")
-    main = [name for name in cells.columns if name not in {*targets, *aux, *drop, *order}]
+    others = {*([] if is_ahead else targets), *aux, *drop, *order}
+    main = [name for name in cells.columns if name not in others]
     find_columns(main, cells.columns)
+    if fixed:
+        kept = [column.name for column in fixed]
+        if new := [name for name in main if name not in kept]:
+            warn(f"Leaving out {quoted(*new)}, which the earlier model does not take.")
+        main = kept
 
     kinds: dict[str, Kind] = {actual[name]: "category" for name in roles.categorical}
-    voters = [*(name for name in targets if tasks[name] != "classification"), *main, *aux]
+    voters = [name for name in targets if tasks[name] != "classification"]
+    voters += [name for name in (*main, *aux) if name not in targets]
     voters += [] if roles.weight is None else [actual[roles.weight]]
     notation = with_shown_notation(cells[voters], notation, kinds)
-    time = None if roles.time is None else cells[actual[roles.time]]
-    if time is not None and not notation.usual_dates:
-        notation = with_shown_notation(time.to_frame(), notation, {str(time.name): "date"})
+    if time_parts and not notation.usual_dates:
+        notation = with_shown_notation(cells[time_parts], notation)
     for name in [*kinds, *([actual[roles.group]] if roles.group else [])]:
         warn_about_spellings(
             read_column(cells[name], notation, "category").dropna().drop_duplicates()
         )
     labels = [read_target(cells[name], notation, kinds.get(name), tasks[name]) for name in targets]
-    main_table = _informative(read_columns(cells[main], notation, kinds))
+    kinds |= {str(target.name): "category" for target, classify in labels if classify}
+    kinds |= {column.name: column.kind for column in fixed}
+    main_table = read_columns(cells[main], notation, kinds)
+    main_table = _all_filled(main_table) if fixed else _informative(main_table)
     if main_table.empty:
         raise TableError("No main column is left to predict from.", Remedy.NO_MAIN)
     aux_table = _informative(read_columns(cells[aux], notation, kinds))
@@ -140,7 +173,13 @@ def read_training_tables(
     weights = None if roles.weight is None else cells[actual[roles.weight]]
     groups = None if roles.group is None else cells[actual[roles.group]]
     groups = None if groups is None else read_column(groups, notation, "category")
-    time = None if time is None else read_order(time, notation)
+    time = read_moments(cells[time_parts], notation) if time_parts else None
+    for values in (groups, time):
+        if values is not None and values.isna().any():
+            raise ValueError(
+                f"{quoted(values.name)} is missing in row {values.isna().idxmax()}. "
+                "Every row needs one to be placed in training or validation."
+            )
 
     def table(position: int) -> TrainingTable:
         target, classify = labels[position]
@@ -154,7 +193,10 @@ def read_training_tables(
             None if weights is None else read_weights(weights, notation, target.notna()),
             notation,
             layout,
-            roles,
+            stored,
+            time_parts,
+            flags,
+            history,
         )
 
     return for_each_target(targets, table)
@@ -180,6 +222,8 @@ def with_each_other(tables: Sequence[TrainingTable]) -> list[TrainingTable]:
     if len(tables) == 1:
         return list(tables)
     columns = [as_auxiliary(table.target, table.classify) for table in tables]
+    if (history := tables[0].history) and history.horizon:
+        columns = [x.rename(ahead_name(x.name, history.horizon)) for x in columns]
     return [
         dataclasses.replace(
             table,
@@ -204,6 +248,24 @@ def _check_targets(targets: Sequence[str], others: Sequence[str]) -> None:
             )
 
 
+def _without_absent_drops(roles: Roles, available: Sequence[str]) -> Roles:
+    absent = {name for name in roles.drop if not count_names(available, [name])}
+    return dataclasses.replace(
+        roles,
+        drop=[name for name in roles.drop if name not in absent],
+        categorical=[name for name in roles.categorical if name not in absent],
+    )
+
+
+def _all_filled(main: pd.DataFrame) -> pd.DataFrame:
+    if len(empty := main.columns[main.isna().all()]):
+        raise ValueError(
+            f"The earlier model takes {quoted(*empty)}, but no row has a value there. Train a new "
+            "model without it."
+        )
+    return main
+
+
 def _named_only(cells: pd.DataFrame) -> pd.DataFrame:
     for position, (name, values) in enumerate(cells.items(), 1):
         if name == "" and any(str(value).strip() for value in values.dropna()):
@@ -225,7 +287,9 @@ def _informative(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=useless)
 
 
-def read_weights(cells: pd.Series, notation: Notation, has_label: pd.Series) -> pd.Series:
+def read_weights(
+    cells: pd.Series, notation: Notation, has_label: pd.Series | np.ndarray
+) -> pd.Series:
     weights = read_column(cells, notation, "number")
     if (wrong := (weights < 0) | (weights.isna() & has_label)).any():
         raise ValueError(
@@ -235,12 +299,3 @@ def read_weights(cells: pd.Series, notation: Notation, has_label: pd.Series) -> 
     if not weights[has_label].any():
         raise ValueError(f"Column {quoted(cells.name)} gives no row with a target any weight.")
     return weights
-
-
-def read_order(cells: pd.Series, notation: Notation) -> pd.Series:
-    values = read_column(cells, notation, quiet=True)
-    if kind_of(values) == "time" and not (np.diff(as_floats(values)) < 0).any():
-        return pd.Series(as_floats(values), values.index, name=values.name)  # Within one day.
-    if kind_of(values) not in ("number", "date"):
-        raise ValueError(f"{quoted(cells.name)} must hold dates or numbers to put rows in order.")
-    return values

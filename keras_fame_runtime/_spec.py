@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._drift import Profile, Reference
+from keras_fame_runtime._history import History
 from keras_fame_runtime._outputs import Target
 from keras_fame_runtime._reading.dates import STRPTIME_LAST_YEAR
 from keras_fame_runtime._reading.files import Layout, read_cells
@@ -44,7 +45,7 @@ class TableSpec:
     """The way from a table's cells to a model's matrix, and from its outputs to labels.
 
     Attributes:
-        columns: The main columns, in the matrix's order.
+        columns: The main columns and then their lags, in the matrix's order.
         targets: What the model predicts.
         notation: How the training table wrote its values.
         layout: How the training file was laid out.
@@ -53,7 +54,10 @@ class TableSpec:
         inputs: Each column's name in the SavedModel. By default they follow from the columns.
         fingerprint: What tells this training's files from another's. Only a folder with a checked
             model has one.
-        reference: The main columns in brief. Format 1 has none.
+        reference: The main columns in brief, without their lags. Format 1 has none.
+        history: The lags and the horizon, if training had any.
+        flags: The separator and the decimal mark, if training was given them.
+        rows: How many the training table had.
     """
 
     columns: Sequence[Column]
@@ -65,14 +69,35 @@ class TableSpec:
     inputs: Sequence[str] = ()
     fingerprint: str | None = None
     reference: Reference | None = None
+    history: History | None = None
+    flags: Mapping[str, str | None] = field(default_factory=dict)
+    rows: int | None = None
 
     def __post_init__(self) -> None:
         names = self.inputs or plain_names([column.name for column in self.columns])
         object.__setattr__(self, "inputs", tuple(names))
 
+    def lagged(self) -> dict[str, tuple[str, int]]:
+        """The source and the lag of each column that is built from earlier rows, by its name."""
+        return self.history.lagged() if self.history else {}
+
+    def given(self) -> list[Column]:
+        """The columns that a table has to hold."""
+        lagged = self.lagged()
+        return [column for column in self.columns if column.name not in lagged]
+
+    def build(self, rows: NewRows) -> tuple[pd.DataFrame, np.ndarray]:
+        """The model's columns, and whether each row has too little history for their lags."""
+        table = rows.select(self.given())
+        if not (self.history and self.history.lags):
+            return table, np.zeros(len(table), bool)
+        timeline = self.history.timeline(rows.cells, rows.notation)
+        self.history.check_pace(timeline)
+        return self.history.with_lags(table, timeline)
+
     def read_file(self, path: Path, layout: Layout, notation: Notation) -> pd.DataFrame:
-        """The main columns of a file of new rows."""
-        return self.open_file(path, layout, notation, by_position=True).select(self.columns)
+        """The model's columns for a file of new rows."""
+        return self.build(self.open_file(path, layout, notation, by_position=True))[0]
 
     def open_file(
         self, path: Path, layout: Layout, notation: Notation, by_position: bool = False
@@ -81,7 +106,7 @@ class TableSpec:
 
         With `by_position`, empty rows get a warning, since results will not line up with them.
         """
-        names = [column.name for column in self.columns]
+        names = [column.name for column in self.given()]
         labels = {label for target in self.targets for label in target.classes or ()}
         known = labels.union(*(column.categories for column in self.columns))
         if layout.header and not self.layout.header:
@@ -95,14 +120,17 @@ class TableSpec:
         return NewRows(cells, self._notation(notation, layout.sep))
 
     def read(self, cells: pd.DataFrame) -> pd.DataFrame:
-        """The main columns of a frame of new rows."""
+        """The model's columns for a frame of new rows."""
+        return self.build(self.open_frame(cells))[0]
+
+    def open_frame(self, cells: pd.DataFrame) -> NewRows:
         if not self.layout.header and list(cells.columns) == list(range(cells.shape[1])):
             cells = self._numbered_as_in_training(cells)
-        return select(cells, self.columns, self._notation(Notation(), None))
+        return NewRows(cells, self._notation(Notation(), None))
 
     def _numbered_as_in_training(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Without names, a column that is left out would shift the others unnoticed."""
-        names, width = [column.name for column in self.columns], cells.shape[1]
+        names, width = [column.name for column in self.given()], cells.shape[1]
         if width == len(names):
             return cells.set_axis(names, axis="columns")
         numbers = [str(number + 1) for number in range(width)]
@@ -133,13 +161,20 @@ class TableSpec:
         return to_matrix(table, self.columns)
 
     def metadata(self) -> dict[str, Any]:
-        """What an export's manifest tells a client about the columns, and about several targets."""
+        """What an export's manifest tells a client about the columns, their lags and targets."""
+        origins = {name: {"source": x, "lag": lag} for name, (x, lag) in self.lagged().items()}
         columns = [
-            {**dataclasses.asdict(column), "input": name}
+            {**dataclasses.asdict(column), "input": name, **origins.get(column.name, {})}
             for column, name in zip(self.columns, self.inputs, strict=True)
         ]
         missing = list(self.notation.missing)
-        told = {"columns": columns, "missing": missing, "fingerprint": self.fingerprint}
+        told: dict[str, Any] = {
+            "columns": columns,
+            "missing": missing,
+            "fingerprint": self.fingerprint,
+        }
+        if self.history:
+            told["history"] = self.history.to_json()
         targets = [{"name": target.name, "suffix": target.suffix} for target in self.targets]
         return {**told, "targets": targets} if len(targets) > 1 else told
 
@@ -155,6 +190,8 @@ class TableSpec:
             "layout": dataclasses.asdict(self.layout),
             "roles": self.roles and dataclasses.asdict(self.roles),
             "parameters": dict(self.parameters),
+            "flags": dict(self.flags),
+            "rows": self.rows,
             "reference": self.reference and dataclasses.asdict(self.reference),
         }
         if len(targets) > 1:
@@ -186,6 +223,9 @@ class TableSpec:
                 [column["input"] for column in saved["columns"]],
                 saved.get("fingerprint"),
                 _reference(**saved["reference"]) if saved.get("reference") else None,
+                History.from_json(saved["history"]) if saved.get("history") else None,
+                saved.get("flags", {}),
+                saved.get("rows"),
             )
         except (FileNotFoundError, NotADirectoryError) as error:
             raise ValueError(

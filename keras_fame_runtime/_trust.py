@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +16,7 @@ SERVED_COVERAGE = 0.9
 """The coverage of the bounds that a model returns."""
 
 _NEW_COMBINATION = "the combination of values is new"
+_SHORT_HISTORY = (None, "too little history")
 _REASONS_SHOWN = 3
 _ENOUGH_ROWS = 20
 
@@ -71,7 +72,7 @@ class Doubts:
 
     Attributes:
         causes: Booleans with the table's index, and a column for each `(name, problem)` that
-            occurs. A new combination has the name `None`.
+            occurs. A new combination and too little history have the name `None`.
         notes: Sentences on empty columns and unseen categories.
     """
 
@@ -79,14 +80,23 @@ class Doubts:
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, columns: Sequence[Column], flags: np.ndarray | None) -> Self:
+    def of(
+        cls,
+        table: pd.DataFrame,
+        columns: Sequence[Column],
+        flags: np.ndarray | None,
+        is_short: np.ndarray | None = None,
+        lagged: Collection[str] = (),
+    ) -> Self:
         """Explain a model's `reasons`, which has a flag for each column and one for the row.
 
         A model takes an unseen category for a gap, so those are found in the table, as are empty
-        columns. That is all there is for a model without checks.
+        columns. That is all there is for a model without checks. In a row that `is_short` of
+        history, that explains the gaps in the `lagged` columns.
         """
         flags = np.zeros((len(table), len(columns) + 1)) if flags is None else flags
         found: dict[tuple[str | None, str], np.ndarray] = {}
+        found[_SHORT_HISTORY] = np.zeros(len(table), bool) if is_short is None else is_short
         notes = []
         for column, flagged in zip(columns, flags.T > 0.5, strict=False):
             if is_ignored(column):
@@ -96,6 +106,8 @@ class Doubts:
             if is_void := len(values) >= _ENOUGH_ROWS and empty.all():
                 notes.append(f"Column {quoted(column.name)} is empty.")
             found[column.name, "missing"] = (flagged | is_void) & empty
+            if column.name in lagged:
+                found[column.name, "missing"] &= ~found[_SHORT_HISTORY]
             if not column.categories:
                 found[column.name, "out of range"] = flagged & ~empty
             elif (unseen := ~empty & ~values.isin(column.categories).to_numpy()).any():
@@ -125,13 +137,15 @@ class Doubts:
         return _reason(list(counts.index), 8)
 
     def warn(self) -> None:
-        """One warning for all rows."""
-        if not (flagged := self.unfamiliar()).any():
+        """One warning for all rows. Those that only lack history have one of their own."""
+        others = [cause != _SHORT_HISTORY for cause in self.causes.columns]
+        doubts = Doubts(self.causes.loc[:, others], self.notes)
+        if not (flagged := doubts.unfamiliar()).any():
             return
         warn(
             f"{flagged.sum():,} of {len(flagged):,} rows {'is' if flagged.sum() == 1 else 'are'} "
             f"unlike the training rows, first row {self.causes.index[flagged.argmax()]} "
-            f"({self.summary()}). Their predictions may be far off."
+            f"({doubts.summary()}). Their predictions may be far off."
             + "".join(f" {note}" for note in self.notes[:1])
         )
 
@@ -146,6 +160,6 @@ def _reason(causes: Sequence[tuple[str | None, str]], limit: int = _REASONS_SHOW
     for name, problem in causes:
         names.setdefault(problem, []).append(name)
     return "; ".join(
-        f"{problem}: {quoted(*names[problem], limit=limit)}" if problem else _NEW_COMBINATION
-        for problem in names
+        (problem or _NEW_COMBINATION) if of == [None] else f"{problem}: {quoted(*of, limit=limit)}"
+        for problem, of in names.items()
     )

@@ -3,7 +3,9 @@
 from keras_fame_runtime._checks import check_classes, check_columns
 from keras_fame_runtime._drift import Reference
 from keras_fame_runtime._evaluation import Evaluation, Score, evaluate
+from keras_fame_runtime._history import History
 from keras_fame_runtime._labelled import LabelledRows
+from keras_fame_runtime._logs import as_logs
 from keras_fame_runtime._messages import (
     Remedy,
     TableError,
@@ -48,8 +50,10 @@ from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
 from keras_fame_runtime._target import as_auxiliary
 from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
 from keras_fame_runtime._values import are_wild
+from keras_fame_runtime._versions import BACKUP, in_force, last_version, numbered
 
 __all__ = [
+    "BACKUP",
     "ERROR_RATE",
     "FORMAT_VERSION",
     "LOG_LOSS",
@@ -59,6 +63,7 @@ __all__ = [
     "Column",
     "Doubts",
     "Evaluation",
+    "History",
     "LabelledRows",
     "Layout",
     "Notation",
@@ -76,6 +81,7 @@ __all__ = [
     "are_wild",
     "as_auxiliary",
     "as_floats",
+    "as_logs",
     "as_text",
     "check_classes",
     "check_columns",
@@ -85,11 +91,14 @@ __all__ = [
     "evaluate",
     "find_columns",
     "for_each_target",
+    "in_force",
     "is_frame",
     "is_identifier",
     "items",
     "kind_of",
     "known_to_all",
+    "last_version",
+    "numbered",
     "numeric_codes",
     "plain_names",
     "quoted",

@@ -3,6 +3,7 @@
 from keras_fame.tabular._comparison.compare import Comparison, compare
 from keras_fame.tabular._cross_validation import LabelledKFold
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeRegressor
+from keras_fame.tabular._lags import Lags
 from keras_fame_runtime import Column, TableWarning
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "FaMeClassifier",
     "FaMeRegressor",
     "LabelledKFold",
+    "Lags",
     "TableWarning",
     "compare",
 ]

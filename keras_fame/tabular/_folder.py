@@ -52,8 +52,11 @@ def publish(
         table.roles,
         estimators[0].get_params(),
         fingerprint=_fingerprint(whole.checked_model),
-        reference=Reference.of(table.main, whole.columns, table.groups),
+        history=table.history,
+        flags=table.flags,
+        rows=len(table.main),
     )
+    spec = dataclasses.replace(spec, reference=Reference.of(table.main, spec.given(), table.groups))
     selected = dict.fromkeys(name for x in estimators for name in x.aux_names_[x.selected_aux_])
     write_folder(whole.model, spec, table.main, folder, list(selected), onnx, whole.checked_model)
 

@@ -1,0 +1,104 @@
+"""Which row of a log stands some steps before or after another."""
+
+import numpy as np
+import pandas as pd
+
+from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
+from keras_fame_runtime._reading.cells import as_floats, kind_of
+
+EARLY, LATE = 0.5, 2.5
+"""By how many steps a reading may be younger, and older, than the lag that it stands for."""
+
+_MOST_REPEATS = 0.1
+_NEARLY_ALL = 0.75
+
+
+class Timeline:
+    """The rows of a log by unit and time. A row that lacks either has no neighbours.
+
+    Args:
+        rows: Their labels, for messages.
+        time: Dates or numbers. Without them, a unit's rows are in order and one step apart.
+        groups: Each row's unit.
+
+    Attributes:
+        moments: Each row's time as a number.
+        in_seconds: Whether those were dates.
+        units: Each row's unit as a number.
+    """
+
+    def __init__(self, rows: pd.Index, time: pd.Series | None, groups: pd.Series | None) -> None:
+        self.units = np.zeros(len(rows), int) if groups is None else pd.factorize(groups)[0]
+        counted = pd.Series(self.units).groupby(self.units).cumcount()
+        self.moments = as_floats(counted if time is None else time)
+        self.in_seconds = time is not None and kind_of(time) == "date"
+        placed = pd.DataFrame({"unit": self.units, "moment": self.moments}).reset_index(names="row")
+        placed = placed[(self.units >= 0) & ~np.isnan(self.moments)]
+        self._placed = placed.sort_values("moment", kind="stable")
+        self._intervals = self._placed.groupby("unit")["moment"].diff().dropna()
+        if time is not None and len(repeats := self._intervals.index[self._intervals == 0]):
+            cause = (
+                f"{len(repeats):,} of {len(rows):,} rows repeat the {quoted(time.name)} of an "
+                f"earlier one{'' if groups is None else ' in their unit'}, first row "
+                f"{rows[repeats.min()]}."
+            )
+            if len(repeats) > _MOST_REPEATS * len(rows):
+                raise TableError(cause, Remedy.SAME_TIME)
+            warn(f"{cause} The last of them counts as the reading at that time.")
+
+    def step(self) -> float | None:
+        """The usual time between two rows of a unit, if any unit has two."""
+        if not len(intervals := self._intervals[self._intervals > 0].to_numpy()):
+            return None
+        usual = np.quantile(intervals, 0.5, method="lower")
+        near = intervals[np.abs(intervals / usual - 1) < 0.5]
+        # Months differ in length, and a long lag would add up the error of taking any one of them.
+        is_even = np.mean(near == usual) >= _NEARLY_ALL
+        return float(f"{usual if is_even else near.mean():.6g}")
+
+    def earlier(self, steps: int, step: float) -> np.ndarray:
+        """The position of the latest reading as of that many steps before each row, or -1."""
+        return self._found((EARLY - steps) * step, (EARLY + LATE) * step, "backward")
+
+    def later(self, steps: int, step: float) -> np.ndarray:
+        """The position of the row within half a step of that many after each row, or -1."""
+        return self._found(steps * step, step / 2, "nearest")
+
+    def _found(self, offset: float, tolerance: float, direction: str) -> np.ndarray:
+        readings = self._placed.drop_duplicates(["unit", "moment"], keep="last")
+        wanted = self._placed[["unit"]].assign(moment=self._placed["moment"] + offset)
+        matches = pd.merge_asof(
+            wanted, readings, on="moment", by="unit", tolerance=tolerance, direction=direction
+        )
+        positions = np.full(len(self.moments), -1)
+        positions[self._placed["row"]] = matches["row"].fillna(-1)
+        return positions
+
+
+def taken(values: pd.Series, positions: np.ndarray) -> pd.Series:
+    """The values at these positions under the same index, with a gap for -1."""
+    found = values.reset_index(drop=True).reindex(positions)
+    return found.set_axis(values.index)
+
+
+def held_out_whole(groups: pd.Series | None, time: pd.Series | None) -> pd.Series | None:
+    """The groups, unless most of the latest rows belong to units that were logged before too.
+
+    Batches follow one another, so a model will meet new ones. Machines run side by side, so it
+    will meet the same ones later.
+    """
+    if groups is None or time is None or not (time.notna() & groups.notna()).any():
+        return groups
+    moments = pd.Series(as_floats(time))
+    starts, cut = moments.groupby(pd.factorize(groups)[0]).transform("min"), moments.quantile(0.75)
+    return None if (starts[moments >= cut] < cut).mean() > 0.5 else groups
+
+
+def duration(length: float, in_seconds: bool) -> str:
+    """A length of time in words, or a plain number if the log's time has no known unit."""
+    if not in_seconds:
+        return f"{length:.6g}"
+    units = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+    unit, size = next((each for each in units if length >= 0.995 * each[1]), ("second", 1))
+    count = f"{length / size:.3g}" if length < 1_000 * size else f"{length / size:,.0f}"
+    return f"{count} {unit}{'s' * (count != '1')}"

@@ -1,0 +1,154 @@
+"""The `Lags` transformer, and the gap that keeps shared readings out of validation."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+
+from _keras_fame_cli import main
+from keras_fame.tabular import FaMeRegressor, Lags, compare
+from keras_fame.tabular._comparison.candidates import Peer
+from keras_fame.tabular._training import trainer
+from keras_fame.tabular._training.committee import Sitting
+
+HOURS = np.tile(np.arange(30), 2)
+LOG = pd.DataFrame(
+    {
+        "at": pd.Timestamp("2024-01-01") + pd.to_timedelta(HOURS, unit="h"),
+        "machine": np.repeat(["a", "b"], 30),
+        "flow": np.random.default_rng(0).normal(size=60),
+        "mode": np.where(HOURS % 3, "run", "idle"),
+        "size": np.repeat([3, 4], 30),
+    }
+)
+
+
+def test_lags_are_a_shift_within_each_unit_under_the_rows_own_index():
+    lags, rows = Lags([2, 1], time="at", group="machine"), LOG.sample(frac=1, random_state=0)
+    found = pickle.loads(pickle.dumps(clone(lags).fit(LOG))).transform(rows.iloc[:, ::-1])
+
+    earlier = [LOG.groupby("machine")[["flow", "mode"]].shift(n) for n in (1, 2)]
+    expected = LOG.iloc[:, 2:].join([x.add_suffix(f"_lag{n}") for n, x in enumerate(earlier, 1)])
+    pd.testing.assert_frame_equal(found, expected.loc[rows.index])
+    assert lags.fit(LOG).get_feature_names_out().tolist() == expected.columns.tolist()
+    assert lags.short_history(LOG).tolist() == (HOURS < 2).tolist()
+    assert (lags.step_, lags.gap_) == (3600, 4.5 * 3600)
+
+
+def test_a_pipeline_on_an_array_finds_a_delay():
+    x = np.random.default_rng(0).normal(size=(200, 1))
+    pipeline = make_pipeline(Lags([1, 2]), SimpleImputer(), Ridge(1e-6)).fit(x, np.roll(x[:, 0], 2))
+    assert pipeline[-1].coef_ == pytest.approx([0, 0, 1], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("lags", "message"),
+    [
+        (Lags(3), "must list whole numbers from 1"),
+        (Lags([0]), "must list whole numbers from 1"),
+        (Lags([1], time="when"), "no column 'when'"),
+        (Lags([1], time="at"), "Name the column of the units"),
+        (Lags([1], group=["machine", "size"]), "group must name one column"),
+    ],
+)
+def test_lags_that_cannot_be_built_are_refused(lags, message):
+    with pytest.raises(ValueError, match=message):
+        lags.fit(LOG)
+
+
+@pytest.mark.parametrize(
+    ("gap", "time", "message"),
+    [
+        (-1, HOURS, "gap must be a number of 0 or more"),
+        (1, None, "gap needs each row's time"),
+        (pd.Timedelta("30h"), LOG["at"], "leaves too few labels to train on"),
+    ],
+)
+def test_a_gap_that_cannot_be_kept_is_refused(gap, time, message):
+    with pytest.raises(ValueError, match=message):
+        FaMeRegressor(gap=gap).fit(LOG[["flow"]], HOURS + 0.5, time=time)
+
+
+class Recall(KNeighborsRegressor):
+    """Takes the target of the training row with the nearest first feature."""
+
+    def fit(self, X, y):
+        return super().fit(X[:, :1], y)
+
+    def predict(self, X):
+        return super().predict(X[:, :1])
+
+
+@pytest.mark.filterwarnings("ignore::keras_fame_runtime.TableWarning")
+@pytest.mark.usefixtures("eager")
+class TestNoLeak:
+    def test_a_target_that_only_its_neighbours_give_away_stays_unknown(self):
+        """Each value of `y` is noise that lasts 20 rows, and the folds' edges fall inside those."""
+        time = np.arange(100)
+        y = np.random.default_rng(0).normal(size=5)[np.clip((time + 10) // 20, 1, 4)]
+
+        def error(gap):
+            regressor = FaMeRegressor(steps=4, gap=gap, teachers=[Recall(1)], random_state=0)
+            return regressor.fit(time[:, None], y, time=time).committee_.loc["Recall", "error"]
+
+        assert error(0) < 1e-4
+        assert error(20) > y.std()
+
+    @pytest.mark.slow
+    def test_no_model_of_train_has_seen_a_reading_of_the_rows_that_score_it(
+        self, tmp_path, monkeypatch
+    ):
+        """Every reading is a number of its own, so it shows in whatever column it turns up."""
+        hours = np.delete(np.arange(150), [60, 61, 105, 106, 110, 111])
+        log = pd.DataFrame({"hour": hours, "y": np.random.default_rng(0).permutation(hours) + 0.5})
+        log.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
+        shared = []
+
+        def compared(estimator, X, y, aux, *, time, **more):
+            readings = pd.concat([X, aux, y], axis="columns").set_index(time.to_numpy())
+            fits = []
+
+            def fit_network(rows, *arguments, fit=trainer.fit_network):
+                fits.append(rows.time)
+                return fit(rows, *arguments)
+
+            def examples(sitting, seat, number, choose=Sitting._examples):
+                if number < len(sitting.held_out):
+                    marked = seat._replace(view=seat.view._replace(x=sitting.rows.time))
+                    seen = choose(sitting, marked, number).x
+                    shared.append(common(seen, sitting.rows.time[sitting.held_out[number]]))
+                return choose(sitting, seat, number)
+
+            def short_run(self, rows, *arguments, run=trainer.Trainer.short_run):
+                network, held_out = run(self, rows, *arguments)
+                shared.append(common(fits[-1], rows.time[held_out]))
+                return network, held_out
+
+            def fit_peer(self, data, fit=Peer.fit):
+                trained_on.append(data.time)
+                fit(self, data)
+
+            def common(*times):
+                first, second = (set(readings.loc[each].to_numpy().ravel()) for each in times)
+                return sum(not np.isnan(value) for value in first & second)
+
+            trained_on = []
+            monkeypatch.setattr(trainer, "fit_network", fit_network)
+            monkeypatch.setattr(trainer.Trainer, "short_run", short_run)
+            monkeypatch.setattr(Sitting, "_examples", examples)
+            monkeypatch.setattr(Peer, "fit", fit_peer)
+            found = compare(estimator, X, y, aux, time=time, **more, refit=False)
+            shared.extend(common(each, time.iloc[found.held_out]) for each in fits + trained_on)
+            raise ValueError("That is enough.")
+
+        monkeypatch.setattr("keras_fame.tabular.compare", compared)
+        flags = ["--target=y", "--time=hour", "--lags=1,4", "--horizon=3", "--steps=4"]
+        assert main(["train", str(tmp_path / "log.csv"), *flags, f"--out={tmp_path / 'a'}"]) == 1
+        assert len(shared) > 50
+        assert not any(shared)
