@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from _keras_fame_cli import demo, evaluate, export, predict, train
+from _keras_fame_cli import demo, evaluate, export, predict, restore, train, update
 from _keras_fame_cli._resources import abort_reported, shortage
 
 _COMMANDS = {
@@ -20,6 +20,8 @@ _COMMANDS = {
     "train": train,
     "predict": predict,
     "evaluate": evaluate,
+    "update": update,
+    "restore": restore,
     "export": export,
 }
 

@@ -102,6 +102,11 @@ def latest_version(path: Path) -> str:
     return f"{_VERSIONS}/{_versions(path.expanduser())[-1].name}"
 
 
+def exported_files(path: Path) -> set[str]:
+    """Return the names of the files beside `saved_model` that belong to a folder's model."""
+    return {name for name in _earlier_export(path) if (path / name).is_file()}
+
+
 def _versions(path: Path) -> list[Path]:
     versions = (entry for entry in path.glob(f"{_VERSIONS}/*") if entry.name.isdecimal())
     return sorted(versions, key=lambda version: int(version.name))

@@ -3,12 +3,13 @@
 from keras_fame.export._bundle import write_bundle, write_formats, write_keras_files
 from keras_fame.export._checked import Checked
 from keras_fame.export._keras_file import load_keras, to_keras
-from keras_fame.export._staging import add_version, staging_folder
+from keras_fame.export._staging import add_version, scratch_folder, staging_folder
 
 __all__ = [
     "Checked",
     "add_version",
     "load_keras",
+    "scratch_folder",
     "staging_folder",
     "to_keras",
     "write_bundle",

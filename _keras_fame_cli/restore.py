@@ -1,0 +1,30 @@
+"""Put a model that update replaced back in force, as the next version."""
+
+import argparse
+from pathlib import Path
+
+from _keras_fame_cli._earlier import EARLIER, recover, replace_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a folder that update has changed")
+    add("--version", type=int, metavar="N", help=f"one in DIR/{EARLIER} (default: the last)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from keras_fame_runtime.internal import TableRunner, last_version, numbered
+
+    recover(folder := args.folder.expanduser())
+    if not (kept := numbered(folder / EARLIER)):
+        raise ValueError(f"{folder} has no earlier model. `keras-fame update` keeps one.")
+    number = kept[-1] if args.version is None else args.version
+    if number not in kept:
+        listed = ", ".join(map(str, kept))
+        raise ValueError(f"{folder / EARLIER} has no version {number}. Choose among {listed}.")
+    TableRunner(source := folder / EARLIER / str(number))  # It refuses damaged files.
+    if not last_version(source):
+        raise ValueError(f"{source} has lost its saved_model. Choose another --version.")
+    version, replaced = replace_model(folder, source)
+    print(f"Restored version {number} in {folder}, as saved_model/{version}.")
+    print(f"The model that it replaces is in {folder / EARLIER / str(replaced)}.")
