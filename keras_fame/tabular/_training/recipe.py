@@ -90,8 +90,9 @@ class Choices:
     network_share: float
 
     def repeated(self, recipe: Recipe) -> Recipe:
-        """The recipe that takes the search's result as given."""
-        return dataclasses.replace(recipe, tune=0, network={**recipe.network, **self.tuned})
+        """The recipe for a few more rows: the settings that were validated, for more steps."""
+        kept = {name: value for name, value in vars(self.network).items() if name != "steps"}
+        return dataclasses.replace(recipe, tune=0, network={**recipe.network, **kept, **self.tuned})
 
     def as_dict(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self.network), "network_share": self.network_share}
