@@ -15,6 +15,7 @@ from keras_fame.layers import AuxGate
 from keras_fame.percolation import _answers, _arrays
 from keras_fame.percolation._batch import KEYS, as_bundle, is_bundle
 from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation._judge import LEAST_DISTINCT_ROWS
 
 _INSPECTED_AT_ONCE = 8192
 _VALIDATED = ("main", "has_label")
@@ -28,6 +29,7 @@ class TrainingData:
         steps: The batches in an epoch. For a dataset, `inspect` counts them.
         labelled_rows: The rows with a label, once `inspect` has run.
         answered_rows: Likewise, the rows with an answer from a teacher.
+        aux_patterns: Hashes of those rows' auxiliary input, up to as many as selection asks for.
         bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
     """
 
@@ -40,6 +42,7 @@ class TrainingData:
         split, shuffle = options.pop("validation_split"), options.pop("shuffle")
         batch_size = check_count("batch_size", 32 if batch_size is None else batch_size)
         self._rows = None
+        self.aux_patterns: set[int] = set()
         self.bare_keys = _bare_keys(x)
         if isinstance(x, tf.data.Dataset | keras.utils.PyDataset):
             if y is not None or sample_weight is not None or split:
@@ -127,12 +130,23 @@ class TrainingData:
             has_label = _arrays.labelled_rows((x, y))
             _check_values(x, y[has_label])
             self.labelled_rows += int(has_label.sum())
+            known = has_label
             if "teacher" in x:
-                self.answered_rows += _answers.answered_rows(x["teacher"], divergence, weight).sum()
+                answered = _answers.answered_rows(x["teacher"], divergence, weight)
+                self.answered_rows += answered.sum()
+                known = known | answered
+            if "aux" in x:
+                self._note_patterns(keras.tree.flatten(x["aux"]), np.flatnonzero(known))
             yield x.get("aux")
         if not self.labelled_rows and not self.answered_rows:
             raise ValueError(_NO_LABEL)
         self.steps = self.steps or steps
+
+    def _note_patterns(self, aux: list[np.ndarray], rows: np.ndarray) -> None:
+        for row in rows:
+            if len(self.aux_patterns) >= LEAST_DISTINCT_ROWS:
+                return
+            self.aux_patterns.add(hash(tuple(z[row].tobytes() for z in aux)))
 
     @property
     def is_in_memory(self) -> bool:

@@ -13,9 +13,16 @@ from keras_fame.layers import AuxGate
 from keras_fame.percolation import _answers, _callbacks, _columns, _data, _step
 from keras_fame.percolation._batch import Batch, as_bundle, is_bundle
 from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation._judge import Judge
 from keras_fame.percolation._network import Branch, Network
 from keras_fame.percolation._phases import Parts, Stage
-from keras_fame.percolation._schedule import FINE_TUNING, PHASES, Schedule, divide_epochs
+from keras_fame.percolation._schedule import (
+    FINE_TUNING,
+    PERCOLATION,
+    PHASES,
+    Schedule,
+    divide_epochs,
+)
 from keras_fame.percolation._settings import Settings
 from keras_fame.percolation._teacher import Teacher
 
@@ -48,7 +55,8 @@ class PercolativeModel(keras.Model):
         seed: An integer that makes gates, batches and the default networks repeatable.
         phase_fractions: Each phase's share of the first `fit`'s epochs, in any unit.
         gate_cost: A column is kept if it explains more than about `gate_cost / labelled rows` of
-            the target, counting at most 1,000 rows. Lower it to keep more columns.
+            the target, counting at most 1,000 rows, or twice that in a run that holds rows
+            out. Lower it to keep more columns.
         correlation_weight: The weight of `CorrelationPenalty` during selection.
         distillation_weight: How strongly the predictions follow a teacher's: the answers passed
             in, or the model's own with all auxiliary input. 0 leaves only the paper's feature loss.
@@ -62,6 +70,9 @@ class PercolativeModel(keras.Model):
             the features' and targets' scales. The paper uses them raw.
         selection_trains_head: Whether `percolative_network` and `head` go on learning during
             selection. The paper trains only the auxiliary network then.
+        robust_selection: Whether selection guards against columns of noise: θ keeps all its
+            evidence, and a long run judges gates on rows that it holds out. Without it, more
+            columns stay, real or not.
         **kwargs: The arguments of every Keras model, such as `name`.
 
     Example:
@@ -91,6 +102,7 @@ class PercolativeModel(keras.Model):
         main_learning_rate_factor: float = 1.0,
         normalize_losses: bool = True,
         selection_trains_head: bool = True,
+        robust_selection: bool = True,
         **kwargs: Any,
     ) -> None:
         given = (main_network, head, aux_network, percolative_network)
@@ -111,12 +123,14 @@ class PercolativeModel(keras.Model):
             main_learning_rate_factor,
             normalize_losses,
             selection_trains_head,
+            robust_selection,
         )
         # Saved files name their weights after these attributes.
         branch = Branch(aux_network, _offset(seed, 100), name="branch", dtype=self.dtype_policy)
         self._network = Network(main_network, branch, percolative_network, head, name="network")
         probability = 1.0 if selection is None else _INITIAL_PROBABILITY
         self._gate = AuxGate(probability, _offset(seed, 200), name="gate")
+        self._judge = Judge(name="judge")
         self._teacher = Teacher(name="teacher")
         self._schedule = Schedule(name="schedule")
         self._logs = _step.TrainingLogs()
@@ -241,6 +255,8 @@ class PercolativeModel(keras.Model):
         if measured is not None:
             self._gate.mean.assign(measured.mean)
             self._gate.inverse_stddev.assign(measured.inverse_stddev)
+            if self._settings.selection and self._settings.robust_selection:
+                self._judge.plan(sum(lengths[:PERCOLATION]) * data.steps, len(data.aux_patterns))
         schedule.lengths.assign(lengths)
         schedule.labelled_rows.assign(data.labelled_rows or data.answered_rows)
         schedule.steps_per_epoch.assign(data.steps)
@@ -343,13 +359,15 @@ class PercolativeModel(keras.Model):
             _data.check_same_aux(known["aux"], specs["aux"])
             return
         network.branch(self._state.features, aux=self._gate(specs["aux"]))
+        self._judge.make_room(len(self._gate.names))
         self._teacher.make_room(network)
         known["aux"] = specs["aux"]
         if self.compiled and self.optimizer.built:
             self.compile_from_config(self.get_compile_config())  # It does not know the branch.
 
     def _parts(self) -> Parts:
-        return Parts(self, self._network, self._gate, self._teacher, self._schedule, self._settings)
+        layers = (self._network, self._gate, self._judge, self._teacher, self._schedule)
+        return Parts(self, *layers, self._settings)
 
     def get_build_config(self) -> dict[str, Any]:
         specs = self._state.specs
@@ -385,6 +403,7 @@ class PercolativeModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "PercolativeModel":
+        config = {"robust_selection": False, **config}  # An earlier file goes on as it began.
         networks = {name: config[name] for name in _NETWORKS}
         return cls(**config | keras.saving.deserialize_keras_object(networks, custom_objects))
 

@@ -19,6 +19,7 @@ from keras_fame.layers.internal import apply_gates, standardize
 from keras_fame.percolation import _schedule, _selection
 from keras_fame.percolation._batch import Batch, layer_losses
 from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation._judge import Judge
 from keras_fame.percolation._network import Network
 from keras_fame.percolation._settings import Settings
 from keras_fame.percolation._teacher import Teacher
@@ -44,6 +45,7 @@ class Parts:
     model: keras.Model
     network: Network
     gate: AuxGate
+    judge: Judge
     teacher: Teacher
     schedule: _schedule.Schedule
     settings: Settings
@@ -156,13 +158,22 @@ class Pretraining(Phase):
         self.aux = self.shown = self.guess = None
         if batch.aux is not None:
             self.gates = parts.gate.sample(batch.rows)
-            self.aux = self._gated(self.gates)
-            self.shown = self._keep((batch.rows,), self.settings.main_dropout)
+            self.known = batch.labelled
+            if self.has_answers:
+                self.known = ops.maximum(self.known, batch.answered)
+            self.held = parts.judge.held(batch.aux) * self.known * self._is_undecided()
+            self.aux = self._gated(self.gates * (1 - self.held[:, None]))
+            shown = self._keep((batch.rows,), self.settings.main_dropout)
+            self.shown = ops.maximum(shown, self.held)
         has_spare_rows = batch.has_label is not None
         if has_spare_rows and self.divergence.is_entropy and self.settings.distillation_weight:
             aux = None if batch.aux is None else self._gated(parts.gate.probabilities[None])
             with parts.network.without_effects():
                 self.guess = parts.network(batch.main, aux=aux, training=False)[1]
+
+    def _is_undecided(self) -> Tensor:
+        """Return 1 until the gates have come to rest, and then 0."""
+        return 1.0
 
     def _trust(self) -> Tensor:
         """Return how much its own guesses count, from 0 to 1."""
@@ -187,13 +198,16 @@ class Selection(Pretraining):
     """With the main network fixed, weights and gates descend `L_sel = task + l_corr`."""
 
     def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
+        self.drop_probability = parts.schedule.progress(_schedule.SELECTION)
         super().__init__(parts, batch, stage)
         trains_head = self.settings.selection_trains_head
         self.frozen = ("main",) if trains_head else ("main", "percolative", "head")
-        self.drop_probability = parts.schedule.progress(_schedule.SELECTION)
         self.kept = self._keep_gates()
         with self.parts.network.without_effects():
             self.main_features = parts.network.main(batch.main, training=False)
+
+    def _is_undecided(self) -> Tensor:
+        return ops.cast(self.drop_probability <= self.parts.judge.span(), "float32")
 
     def _trust(self) -> Tensor:
         return 1.0
@@ -201,7 +215,8 @@ class Selection(Pretraining):
     def penalties(self, prediction: Tensor) -> dict[str, Tensor]:
         self.unit = self._unit(prediction)
         self.difficulty = self.divergence.difficulty(prediction)
-        return {"correlation_loss": ops.mean(self._correlation(self.gates)[1])}
+        self.as_drawn = self._correlation(self.gates)
+        return {"correlation_loss": ops.mean(self.as_drawn[1])}
 
     def _features(self, gates: Tensor, shown: Tensor = None) -> Tensor:
         with self.parts.network.without_effects():
@@ -215,21 +230,24 @@ class Selection(Pretraining):
         return features, self.settings.correlation_weight * self.unit * distance
 
     def move_gates(self) -> None:
-        gate, schedule, settings = self.parts.gate, self.parts.schedule, self.settings
+        gate, judge, schedule = self.parts.gate, self.parts.judge, self.parts.schedule
+        settings = self.settings
         labels = ops.cast(ops.minimum(schedule.labelled_rows, _MOST_ROWS_PRICED), "float32")
-        rule, theta = _selection.RULES[str(settings.selection)], gate.probabilities.value
-        price = GatePenalty(rule.price * settings.gate_cost)
+        rules = _selection.ROBUST_RULES if settings.robust_selection else _selection.RULES
+        rule, weights = rules[str(settings.selection)], judge.row_weights(self.held)
+        penalty, price = GatePenalty(settings.gate_cost), judge.price(rule.price)
         shown = None
         if settings.main_dropout:
             shown = self._keep((self.batch.rows,), _JUDGED_WITHOUT_MAIN)
 
         def selection_loss(gates: Tensor) -> Tensor:
-            features, correlation = self._correlation(gates)
+            is_drawn = gates is self.gates
+            features, correlation = self.as_drawn if is_drawn else self._correlation(gates)
             with self.parts.network.without_effects():
                 features = features if shown is None else self._features(gates, shown)
                 prediction = self.parts.network.head(features, training=False)
-                loss = self.batch.row_losses(self.parts.model, prediction) + correlation
-            return loss + self._distillation(prediction) if self.has_answers else loss
+                loss = weights * self.batch.row_losses(self.parts.model, prediction) + correlation
+            return loss + weights * self._distillation(prediction) if self.has_answers else loss
 
         def objective(draws: list[Tensor]) -> list[Tensor]:
             losses = ops.stack([selection_loss(gates) for gates in draws])
@@ -237,16 +255,18 @@ class Selection(Pretraining):
                 # What is left plus what the model explains: the loss of knowing nothing.
                 whole = ops.stop_gradient(ops.mean(ops.abs(losses))) + self.unit
                 losses = ops.divide_no_nan(losses * self.difficulty, whole)
-            return ops.unstack(losses + price(ops.stack(draws)) / labels)
+            return ops.unstack(losses + price * penalty(ops.stack(draws)) / labels)
 
-        gradient = rule.gradient(objective, theta, lambda: gate.sample(self.batch.rows))
+        drawn = self.gates if settings.robust_selection else gate.sample(self.batch.rows)
+        gradient = rule.gradient(objective, drawn, gate)
         # Without a label or answer in the batch, only the reasons to close a gate would be heard.
-        known = self.batch.labelled + (self.batch.answered if self.has_answers else 0)
-        gradient = gradient * ops.minimum(ops.max(known), 1)
+        gradient *= ops.max(self.known) * self._is_undecided()
         gradient = tf.distribute.get_replica_context().all_reduce("MEAN", gradient)
-        # Over the whole phase, θ's log-odds gather about as much evidence as the labels hold.
-        rate = rule.rate * labels / schedule.steps(_schedule.SELECTION)
-        gate.probabilities.assign(_selection.descend(theta, rate * gradient))
+        # Over the whole phase, the gates gather about as much evidence as the labels hold.
+        rate = rule.rate * labels / (judge.span() * schedule.steps(_schedule.SELECTION))
+        theta, surplus = rule.step(gate.probabilities.value, judge.surplus.value, rate * gradient)
+        gate.probabilities.assign(theta)
+        judge.surplus.assign(surplus)
 
 
 class _Transfer(Phase):

@@ -22,6 +22,7 @@ class Settings:
     main_learning_rate_factor: float
     normalize_losses: bool
     selection_trains_head: bool
+    robust_selection: bool
 
     def __post_init__(self) -> None:
         if self.selection is not None:

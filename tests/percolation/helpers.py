@@ -12,6 +12,7 @@ LITERAL = {
     "main_dropout": 0,
     "distillation_weight": 0,
     "adversarial_step": 0,
+    "robust_selection": False,
 }
 
 

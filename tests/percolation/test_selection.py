@@ -1,43 +1,106 @@
+import itertools
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_fame.layers import AuxGate
 from keras_fame.percolation import _selection
+from keras_fame.percolation._judge import Judge
 from tests.percolation.helpers import assert_trained, fit, make, table
 
 RANDOM = np.random.default_rng(0)
 THETA = np.array([0.2, 0.5, 0.9], "float32")
-DRAWS = (RANDOM.random((2, 6, 3)) < THETA).astype("float32")
-Z, Y = RANDOM.normal(size=(6, 3)).astype("float32"), RANDOM.normal(size=6).astype("float32")
+DRAWN = (RANDOM.random((30_000, 3)) < THETA).astype("float32")
+Z = (RANDOM.normal(size=DRAWN.shape) * [1, 0, 0.5]).astype("float32")
+Y = Z[:, 0]
 
 
 def squared_errors(draws):
     return [tf.square(tf.reduce_sum(g * Z, axis=1) - Y) for g in draws]
 
 
-def gradient(rule):
-    draws = map(tf.constant, DRAWS)
-    return _selection.RULES[rule].gradient(squared_errors, THETA, lambda: next(draws))
+def gradient(estimate):
+    gate = AuxGate(seed=0)
+    gate.build(Z.shape)
+    gate.probabilities.assign(THETA)
+    return estimate(squared_errors, tf.constant(DRAWN), gate).numpy()
 
 
 def test_simple_gradient_is_the_slope_of_the_loss_along_the_gates():
-    errors = (DRAWS[0] * Z).sum(axis=1) - Y
+    errors = (DRAWN * Z).sum(axis=1) - Y
     expected = np.mean(2 * errors[:, None] * Z, axis=0)
-    np.testing.assert_allclose(gradient("simple_gradient"), expected, rtol=1e-5)
+    np.testing.assert_allclose(gradient(_selection.simple_gradient), expected, rtol=1e-3)
 
 
-def test_natural_gradient_is_the_mean_of_centred_loss_times_gate_minus_theta():
-    losses = np.square((DRAWS * Z).sum(axis=2) - Y)
-    expected = np.mean((losses - losses.mean(axis=0))[..., None] * (DRAWS - THETA), axis=(0, 1))
-    np.testing.assert_allclose(gradient("natural_gradient"), expected, rtol=1e-5, atol=1e-7)
+def test_natural_gradient_is_the_mean_of_loss_times_gate_minus_theta_by_either_estimate():
+    expected = 0
+    for g in itertools.product((0, 1), repeat=3):
+        chance = np.where(g, THETA, 1 - THETA).prod()
+        expected += chance * np.mean(np.square(Z @ g - Y)) * (g - THETA)
+    np.testing.assert_allclose(2 * gradient(_selection.natural_gradient), expected, atol=0.01)
+    by_difference = THETA * (1 - THETA) * gradient(_selection.difference)
+    np.testing.assert_allclose(by_difference, expected, rtol=0.1, atol=1e-9)
+    assert by_difference[1] == 0
 
 
-def test_a_step_is_bounded_stays_inside_the_unit_interval_and_ignores_nan():
+def test_a_plain_step_is_bounded_stays_inside_the_unit_interval_and_ignores_nan():
     theta = np.array([0.5, 0.5, 0.05, 0.95, 0.5], "float32")
     change = np.array([0.02, -9, 0.1, -0.1, np.nan], "float32")
-    moved = _selection.descend(theta, change)
+    moved, _ = _selection.descend(theta, 0, change)
     np.testing.assert_allclose(moved, [0.48, 0.6, 0.03, 0.97, 0.5], rtol=1e-6)
+
+
+@pytest.mark.parametrize("rule", _selection.ROBUST_RULES.values(), ids=_selection.ROBUST_RULES)
+def test_a_robust_step_remembers_what_the_bounds_hide_and_ignores_nan(rule):
+    change = tf.constant([12, -12, np.nan])
+    theta, surplus = rule.step(tf.constant(THETA), tf.zeros(3), change)
+    np.testing.assert_allclose(theta, [0.03, 0.97, 0.9], rtol=1e-5)
+    theta, surplus = rule.step(theta, surplus, -change / 2)
+    np.testing.assert_allclose(theta, [0.03, 0.97, 0.9], rtol=1e-5)
+    theta, surplus = rule.step(theta, surplus, -change / 2)
+    np.testing.assert_allclose(theta, THETA, rtol=1e-4)
+
+
+def judge(steps=1000, distinct_rows=64):
+    judge = Judge()
+    judge.make_room(3)
+    judge.plan(steps, distinct_rows)
+    return judge
+
+
+@pytest.mark.parametrize("kind", ["numbers", "flags", "sequences with gaps"])
+def test_a_long_run_holds_out_the_same_quarter_of_the_rows_in_any_batch(kind):
+    z = np.random.default_rng(0).normal(size=(2000, 20)).astype("float32")
+    gaps = np.where(z > 1, np.nan, z)
+    aux = {"numbers": z, "flags": z > 0}.get(kind, {"a": gaps.reshape(-1, 4, 5), "b": z[:, 0]})
+    held = judge().held(aux).numpy()
+    assert 0.2 < held.mean() < 0.3
+    some = keras.tree.map_structure(lambda array: array[::-7], aux)
+    np.testing.assert_array_equal(judge().held(some), held[::-7])
+
+
+def test_a_short_run_and_one_with_few_distinct_rows_hold_out_nothing():
+    assert not np.any(judge(steps=300).held(Z))
+    assert not np.any(judge(distinct_rows=63).held(Z))
+
+
+@pytest.mark.slow
+def test_a_run_that_memorizes_its_labels_still_drops_the_columns_of_noise():
+    random = np.random.default_rng(0)
+    x, z = random.normal(size=(200, 5)), random.normal(size=(200, 21))
+    y = z[:, 0] + random.normal(size=200) > 0
+    model = make(
+        keras.layers.Dense(64, "silu"),
+        loss=keras.losses.BinaryCrossentropy(from_logits=True),
+        adversarial_step=0,
+        phase_fractions=(3, 2, 1, 0),
+        compile={"run_eagerly": False, "steps_per_execution": 10},
+    )
+    fit(model, {"main": x, "aux": z}, y, epochs=6, steps_per_epoch=200, batch_size=64)
+    assert model.selected_aux[0]
+    assert model.selected_aux[1:].sum() <= 4
 
 
 @pytest.mark.parametrize("rule", list(_selection.RULES))

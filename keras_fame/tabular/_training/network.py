@@ -136,5 +136,6 @@ def _untrained(task: Task, settings: NetworkSettings, seed: int) -> PercolativeM
         percolative_network=hidden("hidden_2", 2, 1.0),
         seed=seed,
         name="network",
+        robust_selection=False,  # It would cost this member accuracy, and gain the rest none.
         **settings.of_percolation(),
     )
