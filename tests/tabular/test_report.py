@@ -1,12 +1,14 @@
 """The report's parts, on predictions that no short training would give."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from keras_fame.tabular._comparison import figures, markup
 from keras_fame.tabular._comparison.classes import Classes
-from keras_fame.tabular._comparison.verdict import Losses
+from keras_fame.tabular._comparison.verdict import Losses, shipped_sentence
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._task import Classification, Regression
 from keras_fame.tabular._training.out_of_fold import OutOfFold
@@ -55,3 +57,30 @@ def test_a_network_that_answers_like_a_simpler_model_is_named_so(slope, bend, ex
     losses = Losses("RMSE", {name: each.losses() for name, each in unseen.items()}, np.arange(60))
 
     assert figures.in_effect(unseen, losses, "no_aux") == expected
+
+
+@pytest.mark.parametrize(
+    ("kept", "weights", "used"),
+    [
+        (True, {"linear": 0.4, "linear, taught": 0.6, "network": 0}, True),
+        (True, {"linear": 0.7, "network": 0.3}, True),
+        (True, {"linear": 1, "linear, taught": 0, "network": 0}, False),
+        (False, {"linear": 0.2, "network": 0.8}, False),
+    ],
+)
+def test_auxiliary_columns_count_as_used_only_if_a_member_with_weight_learnt_from_them(
+    kept, weights, used
+):
+    trained = SimpleNamespace(
+        network=SimpleNamespace(
+            selected_aux=np.array([kept]), gate_history=np.ones((2, 1)), history={}
+        ),
+        committee=pd.DataFrame({"weight": weights}).rename_axis("member"),
+        choices=SimpleNamespace(as_dict=dict),
+        served=SimpleNamespace(model=SimpleNamespace(count_params=lambda: 9)),
+    )
+    report = figures.shipped(trained, SimpleNamespace(aux=pd.DataFrame({"lab": []})))
+    sentence = shipped_sentence({**report, "best": "percolated", "in_effect": None})
+
+    assert ("trained with auxiliary columns" in sentence) == used
+    assert ("did not use them" in sentence) != used

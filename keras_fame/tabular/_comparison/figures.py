@@ -9,11 +9,14 @@ import pandas as pd
 
 from keras_fame.tabular._comparison.verdict import Losses
 from keras_fame.tabular._data import Data
+from keras_fame.tabular._training.committee import TAUGHT
 from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.trainer import Trained
 from keras_fame_runtime.internal import Notation, read_column
 
 _MOST_STRETCHES, _STRETCH_ROWS = 12, 15
+_LEAST_SAY = 0.005
+"""A smaller weight is shown as 0 %."""
 
 
 def scores(name: str, losses: Losses, mistakes: Losses) -> dict[str, Any]:
@@ -37,12 +40,20 @@ def shipped(trained: Trained, data: Data) -> dict[str, Any]:
         "settings": trained.choices.as_dict(),
         "weights": trained.served.model.count_params(),
         "committee": trained.committee.reset_index().to_dict("records"),
+        "aux_used": _learnt_from_aux(trained),
         "history": network.history,
         "gates": [
             {"column": name, "selected": bool(kept), "probabilities": course.tolist()}
             for name, kept, course in gates
         ],
     }
+
+
+def _learnt_from_aux(trained: Trained) -> bool:
+    """A kept column reaches the student only through the network or a taught member."""
+    weights = trained.committee["weight"]
+    carriers = weights.index.str.endswith(TAUGHT) | (weights.index == "network")
+    return bool(trained.network.selected_aux.any() and weights[carriers].sum() >= _LEAST_SAY)
 
 
 def in_effect(unseen: Mapping[str, OutOfFold], losses: Losses, network: str) -> str | None:

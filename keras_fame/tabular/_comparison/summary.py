@@ -64,10 +64,10 @@ def _than(losses: Losses, model: str, reference: str) -> str:
 
 def _shipped(report: Report, aux: Sequence[str]) -> str:
     text = f"One small neural network that reads {counted(len(report['importance']), 'column')}."
-    if any(gate["selected"] for gate in report["gates"]):
+    if report["aux_used"]:
         text += " It learnt from the auxiliary columns, and does not need them to predict."
     elif report["gates"]:
-        text += " Training was offered the auxiliary columns, and dropped them all."
+        text += " Training was offered the auxiliary columns, and did not use them."
     elif aux:
         text += " It was trained without the auxiliary columns."
     return text + verdict.LIKENESSES[report["in_effect"]]

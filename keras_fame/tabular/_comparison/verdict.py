@@ -163,10 +163,12 @@ def guess_sentence(losses: Losses, mistakes: Losses, network: str) -> str:
 def shipped_sentence(report: Mapping[str, Any]) -> str:
     members = [each for each in report["committee"] if each["weight"] >= 0.1][:3]
     voices = "; ".join(f"{each['member']} {each['weight']:.0%}" for each in members)
-    trained = "with" if report["best"] == "percolated" else "without"
+    trained = "with" if report["aux_used"] else "without"
+    unused = report["gates"] and not report["aux_used"]
     return (
         f"What ships is one network of {report['weights']:,} weights, trained {trained} auxiliary "
         f"columns to copy a committee{f' ({voices})' if voices else ''}."
+        + (" Training was offered them, and did not use them." if unused else "")
         + LIKENESSES[report["in_effect"]]
     )
 

@@ -24,6 +24,9 @@ from keras_fame.tabular._training.out_of_fold import OutOfFold, stack
 from keras_fame.tabular._training.rows import FOLDS, Rows
 from keras_fame_runtime.internal import warn
 
+TAUGHT = ", taught"
+"""What a pupil's name ends in."""
+
 _FAMILIES: dict[str, Member] = {
     "average": members.average,
     "linear": members.linear,
@@ -158,7 +161,7 @@ class Sitting:
         final = {name: each for name, each in votes.items() if len(each.answers)}
         final |= self._vote(
             self._seats({"average": members.average}, main, labels, True)
-            + self._seats(pupils, main, lesson, True, ", taught")
+            + self._seats(pupils, main, lesson, True, TAUGHT)
         )
         return self._weighed(
             final, Lesson(list(np.where(known, rows.truth, taught)), lesson.weights)
