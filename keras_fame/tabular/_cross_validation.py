@@ -20,12 +20,13 @@ class LabelledKFold(BaseCrossValidator):
     """Shuffled folds whose test rows all have a label, so that any scorer is right.
 
     NaN or `None` in `y` marks an unlabelled row. Such rows train in every fold, unless `groups`
-    ties them to its test rows. So do rows that lack one of several targets. Classes are spread
-    evenly over the folds.
+    ties them to its test rows. Classes are spread evenly over the folds.
 
     Args:
         n_splits: The number of folds.
         random_state: Fixes the folds.
+        labels: Which of several targets a test row must have. `"all"` suits every scorer. `"any"`
+            tests each label once, for a scorer that skips gaps, as the estimators' `score` does.
 
     Example:
         ```py
@@ -36,10 +37,17 @@ class LabelledKFold(BaseCrossValidator):
     __metadata_request__split: ClassVar = {"groups": True}
 
     def __init__(
-        self, n_splits: int = 5, *, random_state: int | np.random.RandomState | None = 0
+        self,
+        n_splits: int = 5,
+        *,
+        random_state: int | np.random.RandomState | None = 0,
+        labels: str = "all",
     ) -> None:
+        if labels not in ("all", "any"):
+            raise ValueError(f"labels must be 'all' or 'any', not {labels!r}.")
         self.n_splits = check_count("n_splits", n_splits)
         self.random_state = random_state
+        self.labels = labels
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
@@ -50,22 +58,32 @@ class LabelledKFold(BaseCrossValidator):
         if y is None:
             raise ValueError("LabelledKFold needs y, to tell which rows have a label.")
         check_consistent_length(X, y, groups)
-        labelled = is_present(y := as_targets(y))
-        labels = pd.DataFrame(y[labelled]).infer_objects()
-        strata = None
-        if labelled.any() and type_of_target(labels.to_numpy()) in ("binary", "multiclass"):
-            strata = pd.factorize(y.ravel())[0]
+        y = as_targets(y)
+        present = ~pd.isna(y := y.reshape(len(y), -1))
+        labelled = present.all(axis=1) if self.labels == "all" else present.any(axis=1)
+        strata = _strata(y, present)
         seed = check_random_state(self.random_state).randint(2**30)
         groups = None if groups is None else pd.factorize(np.asarray(groups))[0]
         folds = assign_folds(labelled, self.n_splits, strata=strata, groups=groups, seed=seed)
         if not 2 <= self.n_splits == folds.max() + 1:
+            others = " of every target. Pass labels='any' to test the others too"
             raise ValueError(
                 f"n_splits={self.n_splits} must be at least 2, and at most the number of "
-                f"{'rows' if groups is None else 'groups'} with a label."
+                f"{'rows' if groups is None else 'groups'} with a label"
+                f"{others if present[~labelled].any() else ''}."
             )
         for fold in range(self.n_splits):
             test = labelled & (folds == fold)
             yield np.flatnonzero(~test if groups is None else folds != fold), np.flatnonzero(test)
+
+
+def _strata(y: np.ndarray, present: np.ndarray) -> np.ndarray | None:
+    """A single target's classes, or which of several targets a row has."""
+    if y.shape[1] > 1:
+        return np.unique(present, axis=0, return_inverse=True)[1].ravel()
+    labels = pd.Series(y[present]).infer_objects().to_numpy()
+    has_classes = len(labels) and type_of_target(labels) in ("binary", "multiclass")
+    return pd.factorize(y.ravel())[0] if has_classes else None
 
 
 def labelled_score(

@@ -92,3 +92,17 @@ def test_placeholders_in_a_cross_validation_get_a_warning():
         cross_val_score(
             FaMeRegressor(steps=4), X, np.nan_to_num(Y), cv=2, params={"has_label": HAS_LABEL}
         )
+
+
+def test_folds_can_test_every_label_of_targets_with_different_gaps():
+    row = np.arange(80)
+    y = np.where(np.c_[row < 8, (row >= 6) & (row < 70)], X, np.nan)
+    tests = [test for _, test in LabelledKFold(2, labels="any").split(X, y)]
+
+    assert sorted(np.concatenate(tests)) == list(range(70))
+    assert [(test < 8).sum() for test in tests] == [4, 4]
+    assert sorted(test.tolist() for _, test in LabelledKFold(2).split(X, y)) == [[6], [7]]
+    with pytest.raises(ValueError, match=r"a label of every target\. Pass labels='any'"):
+        next(LabelledKFold(3).split(X, y))
+    with pytest.raises(ValueError, match="labels must be 'all' or 'any'"):
+        LabelledKFold(labels="some")
