@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from keras_fame_runtime.internal import TrainingTable
@@ -16,7 +16,7 @@ def prepared(tables: "list[TrainingTable]", guessed_task: bool) -> "list[Trainin
 
     from keras_fame_runtime.internal import check_together, kind_of, quoted, with_each_other
 
-    main, aux = tables[0].main, tables[0].aux
+    given, main, aux = tables, tables[0].main, tables[0].aux
     check_together(tables := with_each_other(tables))
     pyarrow.default_memory_pool().release_unused()  # It would keep the room of the file's text.
     kinds = Counter(kind_of(values) for _, values in main.items())
@@ -30,14 +30,18 @@ def prepared(tables: "list[TrainingTable]", guessed_task: bool) -> "list[Trainin
         hint = " (--task overrides)" if guessed_task else ""
         return f"Task: {classes if table.classify else 'regression'}{hint}."
 
+    def names(table: "TrainingTable") -> list[str]:
+        return [] if table.aux is None else list(table.aux.columns)
+
     if len(tables) == 1:
         labelled = f"{tables[0].target.count():,} with a target"
         lines = [f"Read {len(main):,} rows, {labelled}. {columns}. {task(tables[0])}"]
     else:
-        lines = [f"Read {len(main):,} rows. {columns}, and for each target the others."]
-        lines += [
-            f"  {quoted(x.target.name)} is in {x.target.count():,}. {task(x)}" for x in tables
-        ]
+        lines = [f"Read {len(main):,} rows. {columns}."]
+        for table, alone in zip(tables, given, strict=True):
+            line = f"  {quoted(table.target.name)} is in {table.target.count():,}. {task(table)}"
+            others = [name for name in names(table) if name not in names(alone)]
+            lines.append(f"{line} It also learns from {quoted(*others)}." if others else line)
     print(*lines, *_about_the_log(tables), sep="\n", file=sys.stderr)
     return tables
 
@@ -47,7 +51,7 @@ def fit_into(
 ) -> str:
     """Train with these parameters of the estimators, write all files, and return the verdict."""
     from keras_fame.tabular import Comparison, FaMeClassifier, FaMeRegressor, compare
-    from keras_fame.tabular.internal import publish, write_reports
+    from keras_fame.tabular.internal import joint_verdict, publish, write_reports
     from keras_fame_runtime.internal import for_each_target, quoted
 
     names, history = [str(table.target.name) for table in tables], tables[0].history
@@ -60,7 +64,7 @@ def fit_into(
                 f"Target {position + 1} of {len(tables)}: {quoted(names[position])}",
                 file=sys.stderr,
             )
-        return compare(
+        found = compare(
             (FaMeClassifier if table.classify else FaMeRegressor)(**options),
             table.main,
             table.target,
@@ -69,15 +73,14 @@ def fit_into(
             time=table.time,
             sample_weight=table.weights,
         )
+        return cast(Comparison, found)
 
     comparisons = for_each_target(names, compared)
     print("Exporting and verifying the model", file=sys.stderr)
     publish(comparisons, tables, folder, onnx=onnx)
     ahead = f" {history.ahead()}" if history and history.horizon else ""
     write_reports(comparisons, folder, f"Predicting {', '.join(names)}{ahead} from {source}")
-    verdicts = [comparison.verdict for comparison in comparisons]
-    named = (f"{quoted(name)}: {text}\n" for name, text in zip(names, verdicts, strict=True))
-    return "\n".join(named if len(names) > 1 else verdicts)
+    return joint_verdict(comparisons)
 
 
 def _about_the_log(tables: "list[TrainingTable]") -> Iterator[str]:

@@ -22,7 +22,7 @@ from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._reading.votes import with_shown_notation
 from keras_fame_runtime._schema import Column, check_size, is_identifier
-from keras_fame_runtime._target import as_auxiliary, read_target
+from keras_fame_runtime._target import as_auxiliary, can_teach, read_target
 
 MIN_LABELLED = 10
 MAX_TARGETS = 32
@@ -218,21 +218,25 @@ def check_together(tables: Sequence[TrainingTable]) -> None:
 
 
 def with_each_other(tables: Sequence[TrainingTable]) -> list[TrainingTable]:
-    """Give each table the others' targets as auxiliary columns."""
+    """Give each table the other targets that can teach it, as auxiliary columns."""
     if len(tables) == 1:
         return list(tables)
     columns = [as_auxiliary(table.target, table.classify) for table in tables]
     if (history := tables[0].history) and history.horizon:
         columns = [x.rename(ahead_name(x.name, history.horizon)) for x in columns]
-    return [
-        dataclasses.replace(
-            table,
-            aux=pd.concat([table.aux, *columns[:own], *columns[own + 1 :]], axis=1).reindex(
-                table.main.index
-            ),
-        )
-        for own, table in enumerate(tables)
-    ]
+
+    def taught(table: TrainingTable) -> TrainingTable:
+        others = [
+            column
+            for other, column in zip(tables, columns, strict=True)
+            if other is not table and can_teach(column.count(), table.target.count())
+        ]
+        if not others:
+            return table
+        aux = pd.concat([table.aux, *others], axis="columns").reindex(table.main.index)
+        return dataclasses.replace(table, aux=aux)
+
+    return [taught(table) for table in tables]
 
 
 def _check_targets(targets: Sequence[str], others: Sequence[str]) -> None:

@@ -47,7 +47,7 @@ from keras_fame_runtime._schema import (
     to_matrix,
 )
 from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
-from keras_fame_runtime._target import as_auxiliary
+from keras_fame_runtime._target import as_auxiliary, can_teach
 from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
 from keras_fame_runtime._values import are_wild
 from keras_fame_runtime._versions import BACKUP, in_force, last_version, numbered
@@ -83,6 +83,7 @@ __all__ = [
     "as_floats",
     "as_logs",
     "as_text",
+    "can_teach",
     "check_classes",
     "check_columns",
     "check_size",

@@ -1,6 +1,7 @@
 """Tables: scikit-learn estimators, and a verdict on whether auxiliary columns help them."""
 
-from keras_fame.tabular._comparison.compare import Comparison, compare
+from keras_fame.tabular._comparison.compare import compare
+from keras_fame.tabular._comparison.results import Comparison, Comparisons
 from keras_fame.tabular._cross_validation import LabelledKFold
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeRegressor
 from keras_fame.tabular._lags import Lags
@@ -9,6 +10,7 @@ from keras_fame_runtime import Column, TableWarning
 __all__ = [
     "Column",
     "Comparison",
+    "Comparisons",
     "FaMeClassifier",
     "FaMeRegressor",
     "LabelledKFold",

@@ -67,6 +67,11 @@ class Data:
         fields = ("main", "targets", "has_label", "weights", "aux", "groups", "time")
         return dataclasses.replace(self, **{name: part(getattr(self, name)) for name in fields})
 
+    def weighed(self) -> "Data":
+        """With any balanced class weights taken from these rows alone."""
+        known = self.targets[self.has_label], self.weights[self.has_label]
+        return dataclasses.replace(self, task=self.task.weighed_on(*known))
+
     def labelled(self) -> "Data":
         return self if self.has_label.all() else self.take(np.flatnonzero(self.has_label))
 
@@ -143,10 +148,9 @@ def read_data(
         groups = groups_of_copies(main, targets, has_label)
     task: Task = Regression.of(targets[has_label])
     if classes is not None:
-        known = targets[has_label], weights[has_label]
-        task = Classification(classes, _class_weights(class_weight, classes, *known))
+        task = _classification(classes, class_weight)
     by_role = targets, has_label, weights, aux, groups, time
-    return Data(main, has_names(X), task, *by_role, notation, gap)
+    return Data(main, has_names(X), task, *by_role, notation, gap).weighed()
 
 
 def as_targets(y: Any) -> np.ndarray:
@@ -203,14 +207,10 @@ def _weights(sample_weight: Any, has_label: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _class_weights(
-    given: Any, classes: np.ndarray, targets: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    if given is None:
-        return np.ones(len(classes))
-    if isinstance(given, str) and given == "balanced":
-        totals = np.bincount(targets, weights, len(classes))
-        return np.divide(totals.mean(), totals, out=np.zeros(len(classes)), where=totals > 0)
+def _classification(classes: np.ndarray, given: Any) -> Classification:
+    """The task for this `class_weight`."""
+    if given is None or (isinstance(given, str) and given == "balanced"):
+        return Classification(classes, np.ones(len(classes)), is_balanced=given is not None)
     if not isinstance(given, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {given!r}.")
     unknown = [label for label in given if label not in classes.tolist()]
@@ -222,7 +222,7 @@ def _class_weights(
     found = np.array([given.get(label, 1) for label in classes.tolist()], float)
     if not (np.isfinite(found).all() and found.min() >= 0 and found.any()):
         raise ValueError(f"class_weight needs weights of 0 or more, not all 0. Received: {given!r}")
-    return found
+    return Classification(classes, found)
 
 
 def _classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

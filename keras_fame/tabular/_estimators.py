@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from keras_fame.tabular._cross_validation import labelled_score, warn_if_placeholders_are_scored
 from keras_fame.tabular._encoder import predict_matrix
-from keras_fame.tabular._fitting import Job, adopt, fit_several
+from keras_fame.tabular._fitting import Job, Jobs, adopt, fit_several
 from keras_fame.tabular._frames import durations_in_seconds, with_trained_names
 from keras_fame.tabular._several import shares
 from keras_fame.tabular._training.trainer import Trainer
@@ -89,8 +89,8 @@ class FaMeEstimator(BaseEstimator):
         Returns:
             This estimator.
         """
-        if several := shares(y, has_label, is_classifier(self)):
-            fit_several(self, several, X, aux, groups, time, sample_weight)
+        if several := shares(y, has_label, singly=is_classifier(self)):
+            fit_several(self, Jobs.of(self, several, X, aux, groups, time, sample_weight))
         else:
             job = Job.of(self, X, y, aux, has_label, groups, time, sample_weight)
             adopt(self, Trainer(job.progress).train(job.data, job.recipe, job.seed), job.data)

@@ -3,8 +3,8 @@
 import copy
 import sys
 import time as clock
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,12 @@ from sklearn.utils import check_random_state
 
 from keras_fame.tabular._data import Data, read_data
 from keras_fame.tabular._merged import Part, merged
-from keras_fame.tabular._several import Share, side_by_side, taught_by_the_others
+from keras_fame.tabular._several import Share, side_by_side, with_each_other
 from keras_fame.tabular._training.recipe import Recipe, named_teachers
 from keras_fame.tabular._training.trainer import Progress, Trained, Trainer
-from keras_fame_runtime.internal import (
-    Target,
-    for_each_target,
-    quoted,
-)
+from keras_fame_runtime.internal import Target, for_each_target, quoted
+
+_Result = TypeVar("_Result")
 
 
 class Job(NamedTuple):
@@ -77,35 +75,75 @@ def target_of(estimator: BaseEstimator) -> Target:
     return target
 
 
-def fit_several(
-    estimator: BaseEstimator, several: Sequence[Share], X: Any, aux: Any, *by_row: Any
-) -> None:
-    """Fit a copy for each share, with the other targets as auxiliary columns, and adopt them."""
-    names, copies = [share.name for share in several], [copy.copy(estimator) for _ in several]
-    if isinstance(weights := getattr(estimator, "class_weight", None), list):
-        if len(weights) != len(several):
-            raise ValueError(
-                f"class_weight has {len(weights)} entries for {len(several)} targets. Give one for "
-                "each, or one for all."
-            )
-        for each, own in zip(copies, weights, strict=True):
-            each.set_params(class_weight=own)
-    jobs = for_each_target(
-        names, lambda i: Job.of(copies[i], X, several[i].y, aux, several[i].has_label, *by_row)
-    )
-    trainer = Trainer(jobs[0].progress)
+class Jobs(NamedTuple):
+    """A copy of an estimator and a job for each share of `y`, with the others as auxiliary columns.
 
-    def fit(position: int) -> None:
-        data, recipe, seed, progress = jobs[position]
-        if progress:
-            print(f"Training for {quoted(names[position])}", file=sys.stderr, flush=True)
-        taught = taught_by_the_others(data, [job.data for job in jobs], is_classifier(estimator))
-        adopt(copies[position], trainer.train(taught, recipe, seed), data)
+    Attributes:
+        given_aux: How many auxiliary columns come before those others.
+    """
 
-    for_each_target(names, fit)
+    several: Sequence[Share]
+    copies: list[Any]
+    jobs: list[Job]
+    given_aux: int
+
+    @classmethod
+    def of(
+        cls, estimator: BaseEstimator, several: Sequence[Share], X: Any, aux: Any, *by_row: Any
+    ) -> Self:
+        copies = [copy.copy(estimator) for _ in several]
+        if isinstance(weights := getattr(estimator, "class_weight", None), list):
+            if len(weights) != len(several):
+                raise ValueError(
+                    f"class_weight has {len(weights)} entries for {len(several)} targets. Give one "
+                    "for each, or one for all."
+                )
+            for each, own in zip(copies, weights, strict=True):
+                each.set_params(class_weight=own)
+        jobs = for_each_target(
+            [share.name for share in several],
+            lambda i: Job.of(copies[i], X, several[i].y, aux, several[i].has_label, *by_row),
+        )
+        given = jobs[0].data.aux
+        taught = with_each_other([job.data for job in jobs], several, is_classifier(estimator))
+        jobs = [job._replace(data=data) for job, data in zip(jobs, taught, strict=True)]
+        return cls(several, copies, jobs, 0 if given is None else given.shape[1])
+
+    @property
+    def names(self) -> list[str]:
+        return [share.name for share in self.several]
+
+    def run(self, work: Callable[[Any, Job, str], _Result]) -> list[_Result]:
+        """Do the work for each copy, job and name."""
+
+        def announced(position: int) -> _Result:
+            job, name = self.jobs[position], self.names[position]
+            if job.progress:
+                count = f"{position + 1} of {len(self.jobs)}"
+                print(f"Target {count}: {quoted(name)}", file=sys.stderr, flush=True)
+            return work(self.copies[position], job, name)
+
+        return for_each_target(self.names, announced)
+
+
+def fit_several(estimator: BaseEstimator, jobs: Jobs) -> None:
+    trainer = Trainer(jobs.jobs[0].progress)
+
+    def fit(each: BaseEstimator, job: Job, name: str) -> None:
+        adopt(each, trainer.train(job.data, job.recipe, job.seed), job.data)
+
+    jobs.run(fit)
+    adopt_several(estimator, jobs, jobs.copies)
+
+
+def adopt_several(estimator: BaseEstimator, jobs: Jobs, copies: Sequence[Any]) -> None:
+    """Give an estimator the attributes of one that predicts all that these fitted copies do."""
+    names, given = jobs.names, jobs.given_aux
+    positions = [share.positions for share in jobs.several]
+    # A comparison may have chosen some copies, or all, to go without auxiliary columns.
+    offered = [each for each in copies if len(each.aux_names_)] or copies
     parts = [Part(each.columns_, each.model_, each.checked_model_) for each in copies]
     whole, targets = merged(parts, [target_of(each) for each in copies], names)
-    positions, given = [share.positions for share in several], len(copies[0].aux_names_)
     attributes: Any = vars(estimator)
     attributes.pop("feature_names_in_", None)
     attributes.update(vars(copies[0]) | estimator.get_params(deep=False))
@@ -118,8 +156,9 @@ def fit_several(
         checked_model_=whole.checked_model,
         committee_=pd.concat([each.committee_ for each in copies], keys=names, names=["target"]),
         columns_=list(whole.columns),
-        selected_aux_=np.any([each.selected_aux_[:given] for each in copies], axis=0),
-        gate_history_=copies[0].gate_history_[:, :given],
+        aux_names_=offered[0].aux_names_[:given],
+        selected_aux_=np.any([each.selected_aux_[:given] for each in offered], axis=0),
+        gate_history_=offered[0].gate_history_[:, :given],
         _targets=targets,
         _positions=positions,
         _flat_target=False,

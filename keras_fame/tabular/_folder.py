@@ -11,7 +11,7 @@ import pandas as pd
 from keras import ops
 
 from keras_fame.export.internal import write_bundle
-from keras_fame.tabular._comparison.compare import Comparison
+from keras_fame.tabular._comparison.results import Comparison
 from keras_fame.tabular._fitting import target_of
 from keras_fame.tabular._merged import Part, merged
 from keras_fame.tabular._named_inputs import as_named_columns, from_named_columns

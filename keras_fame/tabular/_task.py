@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import keras
@@ -52,6 +52,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def scaled_to(self, targets: np.ndarray) -> Self:
         """The task for training on these targets."""
+
+    def weighed_on(self, targets: np.ndarray, weights: np.ndarray) -> Self:
+        """The task with the `loss_weights` that these labelled rows call for."""
+        return self
 
     def fitted_attributes(self) -> dict[str, Any]:
         """What scikit-learn expects of an estimator that was fitted for this task."""
@@ -231,10 +235,12 @@ class Classification(Task):
         classes: The sorted labels.
         class_weights: Each class's weight in the loss. The answers that minimize such a loss are
             the true probabilities times these weights, so only the last stage needs them.
+        is_balanced: Whether those weights are to give every class the same total.
     """
 
     classes: np.ndarray
     class_weights: np.ndarray
+    is_balanced: bool = False
 
     is_coarse, has_intervals, teaches_itself = True, False, True
     judged_by, metric = "log loss", "error rate"
@@ -246,6 +252,13 @@ class Classification(Task):
 
     def scaled_to(self, targets: np.ndarray) -> Self:
         return self
+
+    def weighed_on(self, targets: np.ndarray, weights: np.ndarray) -> Self:
+        if not self.is_balanced:
+            return self
+        totals = np.bincount(targets, weights, self.outputs)
+        balanced = np.divide(totals.mean(), totals, out=np.zeros(self.outputs), where=totals > 0)
+        return replace(self, class_weights=balanced)
 
     def fitted_attributes(self) -> dict[str, Any]:
         return {"classes_": self.classes}

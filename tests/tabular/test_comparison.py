@@ -121,6 +121,18 @@ def test_the_winner_is_trained_again_on_all_rows_even_with_three_held_out(tmp_pa
     assert not hasattr(estimator, "model_")
 
 
+def test_balanced_class_weights_come_from_the_training_rows():
+    labels = np.where(np.where(ROW < 75, 3, -3) < SIGNAL, "high", "low")
+    comparison = compared(FaMeClassifier(class_weight="balanced"), X, labels, time=ROW, refit=False)
+    shift = comparison.estimator.model_.get_layer("class_weights").offset
+
+    assert comparison.held_out.tolist() == list(range(75, 100))
+    assert np.exp(shift[1] - shift[0]) == pytest.approx(
+        (labels[:75] == "high").sum() / (labels[:75] == "low").sum()
+    )
+    assert comparison.scores["log_loss"]["guess"] == pytest.approx(np.log(2))
+
+
 def test_whole_groups_are_held_out(grouped):
     assert np.unique(grouped.held_out // 5, return_counts=True)[1].tolist() == [5] * 5
 
@@ -203,7 +215,6 @@ def test_the_report_on_classes_counts_what_the_returned_model_finds(grouped, tmp
         ({"X": X[:8], "y": Y[:8]}, "needs 10 rows with a target, not 7"),
         ({"groups": np.zeros(100)}, "share one group or one time"),
         ({"y": np.ones(100)}, "single value"),
-        ({"y": X[["driver", "idle"]] ** 2}, "one target column"),
     ],
 )
 def test_rows_that_allow_no_comparison_are_refused(arguments, message):

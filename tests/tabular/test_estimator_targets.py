@@ -1,18 +1,19 @@
 """The estimators on a `y` of several columns, each with its own gaps."""
 
+import json
 import pickle
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import r2_score
+from sklearn.metrics import r2_score, root_mean_squared_error
 
-from keras_fame.tabular import FaMeClassifier, FaMeRegressor
+from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
 from keras_fame.tabular._cross_validation import labelled_score
 from keras_fame.tabular._data import read_data
 from keras_fame.tabular._merged import recoded
-from keras_fame.tabular._several import shares, taught_by_the_others
+from keras_fame.tabular._several import as_one_column, shares, with_each_other
 from keras_fame_runtime import Column
 
 pytestmark = [
@@ -78,23 +79,56 @@ def test_the_classifier_has_classes_and_weights_for_each_target_and_can_be_pickl
 
 
 def test_numbers_with_the_same_gaps_train_as_one_network():
-    assert shares(Y[["a", "c"]], None, classify=False) == []
-    assert [x.name for x in shares(np.ones((5, 2)), None, classify=True)] == ["y0", "y1"]
+    assert shares(Y[["a", "c"]], None, singly=False) == []
+    assert [x.name for x in shares(np.ones((5, 2)), None, singly=True)] == ["y0", "y1"]
 
 
 def test_a_target_learns_from_the_others_labels_but_not_from_placeholders_or_wild_values():
-    y = Y.assign(c=Y["c"].mask(ROW == 20, 1e6))
+    several = shares(Y.assign(c=Y["c"].mask(ROW == 20, 1e6)), ROW < 50, singly=False)
     with pytest.warns(UserWarning, match="far outside"):
-        both, rare = every = [
-            read_data(X, share.y, X["u"], share.has_label, classify=False)
-            for share in shares(y, ROW < 50, classify=False)
+        every = [
+            read_data(X, share.y, X["u"].rename("a"), share.has_label, classify=False)
+            for share in several
         ]
+    common, rare = with_each_other(every, several, classify=False)
 
     expected = np.c_[X["u"], Y[["a", "c"]].mask(np.c_[(ROW == 20) | (ROW >= 50)].repeat(2, 1))]
-    np.testing.assert_array_equal(taught_by_the_others(rare, every, False).aux, expected)
-    np.testing.assert_array_equal(
-        taught_by_the_others(both, every, False).aux, np.c_[X["u"], Y["b"]]
-    )
+    np.testing.assert_array_equal(rare.aux, expected)
+    assert list(rare.aux) == ["a", "a (target)", "c"]
+    assert list(common.aux) == ["a"]
+
+
+@pytest.mark.slow
+def test_a_comparison_scores_each_target_on_its_own_labels_and_returns_one_model(tmp_path):
+    y = Y[["b", "c"]]
+    found = compare(FaMeRegressor(steps=4, random_state=0), X, y, refit=False)
+    predicted = pd.DataFrame(found.estimator.predict(X), y.index, y.columns)
+    found.write_report(tmp_path)
+    reports = json.loads((tmp_path / "report.json").read_text("utf-8"))["targets"]
+
+    assert list(found) == list(reports) == ["b", "c"]
+    for name, own in found.items():
+        truth = y[name].iloc[own.held_out].dropna()
+        error = root_mean_squared_error(truth, predicted[name][truth.index])
+        assert found.scores.loc[(name, own.best), "error"] == pytest.approx(error, rel=1e-3)
+        assert reports[name]["rows"]["labelled"] == y[name].count()
+        assert f"'{name}': {own.verdict}" in found.verdict
+    assert found["b"].aux_effect is not None
+    assert found["c"].aux_effect is None
+    assert found.importance.loc["b"].index[0] == "v"
+    assert found.estimator.aux_names_.tolist() == []
+
+
+def test_a_comparison_refuses_its_last_target_before_it_trains_the_first(capsys):
+    with pytest.raises(ValueError, match="Target 'b': A comparison needs 10 rows with a target"):
+        compare(FaMeRegressor(verbose=1), X[8:], Y[["a", "b"]][8:])
+    assert not capsys.readouterr().err
+
+
+def test_a_table_of_one_column_is_compared_as_a_single_target():
+    assert shares(Y[["a"]], None, singly=True) == []
+    pd.testing.assert_series_equal(as_one_column(Y[["a"]]), Y["a"])
+    assert as_one_column([["a"], [np.nan]]).shape == (2,)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +136,7 @@ def test_a_target_learns_from_the_others_labels_but_not_from_placeholders_or_wil
     [
         (FaMeRegressor(), Y.assign(b=np.nan), None, "Target 'b': Training needs at least 2 rows"),
         (FaMeRegressor(), Y.mask(Y.iloc[3] == Y), ROW > 0, "y is missing in row 3"),
+        (FaMeRegressor(), Y.set_axis(list("aba"), axis=1), None, "two columns named 'a'"),
         (FaMeClassifier(class_weight=[None]), Y > 0, None, "1 entries for 3 targets"),
         (FaMeClassifier(), Y > 0, ROW > 15, "Target 'a': The target has only one class"),
     ],

@@ -144,3 +144,23 @@ def test_a_quantized_export_keeps_every_target(folder, table, tmp_path):
     manifest = json.loads((tmp_path / "small/saved_model/1/manifest.json").read_text("utf-8"))
     assert "label_grade" in manifest["signatures"]["serving_default"]["outputs"]
     assert manifest["metadata"]["targets"][0] == {"name": YIELD, "suffix": "_yield_t"}
+
+
+def test_evaluate_scores_each_target_on_the_rows_that_have_it(folder, table, tmp_path, capfd):
+    rows = pd.read_csv(table)
+    predicted = Predictor(folder).predict(rows)
+
+    def evaluated(rows, *flags, status=0):
+        rows.to_csv(path := tmp_path / "new.csv", index=False)
+        assert main(["evaluate", str(folder), str(path), "--json", *flags]) == status
+        return json.loads(capfd.readouterr().out)["targets"]
+
+    found = evaluated(rows)
+    assert {name: each["score"]["rows"] for name, each in found.items()} == dict(
+        rows[[YIELD, "grade"]].count()
+    )
+    error = ((predicted[f"prediction_{YIELD}"] - rows[YIELD]) ** 2).mean() ** 0.5
+    assert found[YIELD]["score"]["errors"]["RMSE"] == pytest.approx(error, rel=1e-4)
+    assert list(evaluated(rows.drop(columns=YIELD))) == ["grade"]
+    shifted = evaluated(rows.assign(**{YIELD: rows[YIELD] + 60}), "--fail-if-degraded", status=3)
+    assert [each["degraded"] for each in shifted.values()] == [True, False]

@@ -1,11 +1,8 @@
 """Whether auxiliary columns help, and whether a network is needed, on rows held out of training."""
 
 import dataclasses
-import os
+import functools
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,67 +11,21 @@ from sklearn.base import clone
 
 from keras_fame.tabular._comparison import figures, verdict
 from keras_fame.tabular._comparison.candidates import Candidate, Guess, Peer, Student
-from keras_fame.tabular._comparison.classes import Classes
 from keras_fame.tabular._comparison.importance import importance
-from keras_fame.tabular._comparison.kind import Kind
-from keras_fame.tabular._comparison.numbers import Numbers
-from keras_fame.tabular._comparison.report import write_report
+from keras_fame.tabular._comparison.results import KINDS, Comparison, Comparisons
 from keras_fame.tabular._comparison.summary import summary
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor
-from keras_fame.tabular._fitting import Job, adopt
+from keras_fame.tabular._fitting import Job, Jobs, adopt, adopt_several
+from keras_fame.tabular._several import as_one_column, shares
 from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.rows import apart
 from keras_fame.tabular._training.splits import assign_folds, check_room, clusters
 from keras_fame.tabular._training.trainer import Trainer
-from keras_fame_runtime.internal import MIN_LABELLED
+from keras_fame_runtime.internal import MIN_LABELLED, for_each_target
 
 _HELD_OUT_ONE_IN = 4
 _STUDENTS = {"percolated": "kept", "no_aux": "dropped", "shuffled_aux": "shuffled"}
-_KINDS: dict[str, Kind] = {"regressor": Numbers(), "classifier": Classes()}
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """What `compare` found.
-
-    Attributes:
-        verdict: The findings, in plain sentences.
-        aux_effect: `"helped"`, `"hurt"` or `"unclear"`; `None` without auxiliary columns.
-        metric: What `scores` calls the error: `"RMSE"` or `"error rate"`.
-        scores: A row for each of `"percolated"`, `"no_aux"`, `"shuffled_aux"`, `"linear"`,
-            `"boosting"` and `"guess"`: its held-out `error`, its `difference` from the error of
-            `"no_aux"`, and that difference's 95 % interval from `low` to `high`. Classifiers are
-            judged by `log_loss`, which has three such columns too, and also get `auc`.
-        best: The network to use: `"percolated"`, unless `"no_aux"` did better beyond luck.
-        estimator: That network, trained again on all rows unless `refit` was false.
-        held_out: The positions of the rows that no compared model saw.
-        importance: A row for each main column, largest first: the `importance`, which is how much
-            the held-out RMSE or log loss of `best` rises when the column is shuffled, and its
-            95 % interval from `low` to `high`.
-    """
-
-    verdict: str
-    aux_effect: str | None
-    metric: str
-    scores: pd.DataFrame = field(repr=False)
-    best: str
-    estimator: FaMeClassifier | FaMeRegressor = field(repr=False)
-    held_out: np.ndarray = field(repr=False)
-    _figures: dict[str, Any] = field(repr=False)
-
-    @property
-    def importance(self) -> pd.DataFrame:
-        return pd.DataFrame(self._figures["importance"]).set_index("column").astype(float)
-
-    def write_report(self, folder: str | os.PathLike[str], title: str = "Comparison") -> None:
-        """Write a self-contained `report.html`, and its figures as `report.json`, into a folder."""
-        write_reports([self], Path(folder), title)
-
-
-def write_reports(comparisons: Sequence[Comparison], folder: Path, title: str) -> None:
-    """Write one report on these targets."""
-    write_report([comparison._figures for comparison in comparisons], _KINDS, folder, title)
 
 
 def compare(
@@ -88,7 +39,7 @@ def compare(
     sample_weight: Any = None,
     *,
     refit: bool = True,
-) -> Comparison:
+) -> Comparison | Comparisons:
     """Find out whether auxiliary columns help, and whether a simpler model would do.
 
     A quarter of the rows, labelled or not, is held out: at random, by group, or the latest stretch
@@ -102,7 +53,9 @@ def compare(
         refit: Whether to train the better network again on all rows.
 
     Returns:
-        The verdict, the figures behind it, and the better network.
+        The verdict, the figures behind it, and the better network. If `y` has several columns, each
+        is compared on its own labels, with the others as auxiliary columns, and the result is a
+        `Comparisons`.
 
     Example:
         ```py
@@ -113,12 +66,29 @@ def compare(
     """
     if not isinstance(estimator, FaMeEstimator):
         raise TypeError(f"Expected a FaMeClassifier or FaMeRegressor, not {type(estimator)}.")
-    data, recipe, seed, progress = Job.of(
-        estimator, X, y, aux, has_label, groups, time, sample_weight
-    )
-    kind, is_held_out = _KINDS[data.task.estimator_type], _hold_out(data, seed)
+    split = "group" if groups is not None else "time" if time is not None else "random"
+    compared = functools.partial(_compared, split=split, time=time, refit=refit)
+    if not (several := shares(y, has_label, singly=True)):
+        y = as_one_column(y)
+        job = Job.of(estimator, X, y, aux, has_label, groups, time, sample_weight)
+        name = getattr(y, "name", None)
+        return compared(estimator, job, name if isinstance(name, str) else None)
+
+    jobs = Jobs.of(estimator, several, X, aux, groups, time, sample_weight)
+    # A fault in the last target should not wait for the training of the others.
+    for_each_target(jobs.names, lambda i: _hold_out(jobs.jobs[i].data, jobs.jobs[i].seed))
+    found = jobs.run(compared)
+    adopt_several(fitted := clone(estimator), jobs, [each.estimator for each in found])
+    return Comparisons(fitted, dict(zip(jobs.names, found, strict=True)))
+
+
+def _compared(
+    estimator: FaMeEstimator, job: Job, target: str | None, *, split: str, time: Any, refit: bool
+) -> Comparison:
+    data, recipe, seed, progress = job
+    kind, is_held_out = KINDS[data.task.estimator_type], _hold_out(data, seed)
     check_room(is_apart := apart(is_held_out, data.time, data.gap), data)
-    train, scored = data.take(np.flatnonzero(is_apart)), is_held_out & data.has_label
+    train, scored = data.take(np.flatnonzero(is_apart)).weighed(), is_held_out & data.has_label
     test = data.take(np.flatnonzero(scored))
 
     def announce(what: str) -> None:
@@ -158,7 +128,7 @@ def compare(
     times = None if time is None else pd.Series(time).iloc[np.flatnonzero(scored)]
     report: dict[str, Any] = {
         "task": data.task.estimator_type,
-        "target": target if isinstance(target := getattr(y, "name", None), str) else None,
+        "target": target,
         "aux_effect": effect,
         "metric": mistakes.metric,
         "judged_by": losses.metric,
@@ -166,7 +136,7 @@ def compare(
         "best": best,
         "refit": refit,
         "weighted": bool(np.ptp(test.loss_weights())),
-        "split": "group" if groups is not None else "time" if time is not None else "random",
+        "split": split,
         "rows": {
             "all": len(data.main),
             "labelled": int(data.has_label.sum()),
@@ -197,10 +167,6 @@ def compare(
 
 
 def _hold_out(data: Data, seed: int) -> np.ndarray:
-    if data.targets.ndim > 1:
-        raise ValueError(
-            "A comparison takes one target column. Pass y with one dimension, and the rest in aux."
-        )
     if (labelled := data.has_label.sum()) < MIN_LABELLED:
         raise ValueError(f"A comparison needs {MIN_LABELLED} rows with a target, not {labelled}.")
     folds = assign_folds(

@@ -61,11 +61,12 @@ def _several(reports: Mapping[str, Report], kinds: Mapping[str, Kind]) -> str:
         scores, metric = report["scores"], report["metric"]
         error, guess = (figure(scores[x]["error"], metric) for x in (report["best"], "guess"))
         labels = f"{report['rows']['labelled']:,}"
-        return [name, labels, f"{error}\n{metric}", guess, report["aux_effect"]]
+        return [name, labels, f"{error}\n{metric}", guess, report["aux_effect"] or "none"]
 
     note = (
         "One model predicts them all, with a small network for each. A target is scored on its own "
-        "held-out rows, and counts the other targets among its auxiliary columns."
+        "held-out rows, and its auxiliary columns include the other targets, unless they are much "
+        "rarer."
     )
     headings = ["Target", "Labels", "Error", "Constant guess", "Auxiliary columns"]
     table = markup.table(headings, [row(*entry) for entry in reports.items()])

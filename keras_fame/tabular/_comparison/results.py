@@ -1,0 +1,108 @@
+"""What `compare` returns."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_fame.tabular._comparison.classes import Classes
+from keras_fame.tabular._comparison.kind import Kind
+from keras_fame.tabular._comparison.numbers import Numbers
+from keras_fame.tabular._comparison.report import write_report
+from keras_fame.tabular._estimators import FaMeClassifier, FaMeRegressor
+from keras_fame_runtime.internal import quoted
+
+KINDS: dict[str, Kind] = {"regressor": Numbers(), "classifier": Classes()}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """What `compare` found.
+
+    Attributes:
+        verdict: The findings, in plain sentences.
+        aux_effect: `"helped"`, `"hurt"` or `"unclear"`; `None` without auxiliary columns.
+        metric: What `scores` calls the error: `"RMSE"` or `"error rate"`.
+        scores: A row for each of `"percolated"`, `"no_aux"`, `"shuffled_aux"`, `"linear"`,
+            `"boosting"` and `"guess"`: its held-out `error`, its `difference` from the error of
+            `"no_aux"`, and that difference's 95 % interval from `low` to `high`. Classifiers are
+            judged by `log_loss`, which has three such columns too, and also get `auc`.
+        best: The network to use: `"percolated"`, unless `"no_aux"` did better beyond luck.
+        estimator: That network, trained again on all rows unless `refit` was false.
+        held_out: The positions of the rows that no compared model saw.
+        importance: A row for each main column, largest first: the `importance`, which is how much
+            the held-out RMSE or log loss of `best` rises when the column is shuffled, and its
+            95 % interval from `low` to `high`.
+    """
+
+    verdict: str
+    aux_effect: str | None
+    metric: str
+    scores: pd.DataFrame = field(repr=False)
+    best: str
+    estimator: FaMeClassifier | FaMeRegressor = field(repr=False)
+    held_out: np.ndarray = field(repr=False)
+    _figures: dict[str, Any] = field(repr=False)
+
+    @property
+    def importance(self) -> pd.DataFrame:
+        return pd.DataFrame(self._figures["importance"]).set_index("column").astype(float)
+
+    def write_report(self, folder: str | os.PathLike[str], title: str = "Comparison") -> None:
+        """Write a self-contained `report.html`, and its figures as `report.json`, into a folder."""
+        write_reports([self], Path(folder), title)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparisons(Mapping[str, Comparison]):
+    """What `compare` found for several targets: a `Comparison` under each one's name.
+
+    Attributes:
+        estimator: One model that predicts them all, from the better network for each.
+        verdict: A paragraph for each target.
+        scores: Those of each target, under a first index level `target`, like `importance`.
+    """
+
+    estimator: FaMeClassifier | FaMeRegressor
+    _by_target: dict[str, Comparison]
+
+    def __getitem__(self, target: str) -> Comparison:
+        return self._by_target[target]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_target)
+
+    def __len__(self) -> int:
+        return len(self._by_target)
+
+    @property
+    def verdict(self) -> str:
+        return joint_verdict(list(self.values()))
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return pd.concat({name: each.scores for name, each in self.items()}, names=["target"])
+
+    @property
+    def importance(self) -> pd.DataFrame:
+        return pd.concat({name: each.importance for name, each in self.items()}, names=["target"])
+
+    def write_report(self, folder: str | os.PathLike[str], title: str = "Comparison") -> None:
+        """Write `report.html` and `report.json` into a folder, with a chapter for each target."""
+        write_reports(list(self.values()), Path(folder), title)
+
+
+def joint_verdict(comparisons: Sequence[Comparison]) -> str:
+    """The verdict on one target, or those on several under their names."""
+    if len(comparisons) == 1:
+        return comparisons[0].verdict
+    return "\n\n".join(f"{quoted(x._figures['target'])}: {x.verdict}" for x in comparisons)
+
+
+def write_reports(comparisons: Sequence[Comparison], folder: Path, title: str) -> None:
+    """Write one report on these targets."""
+    write_report([comparison._figures for comparison in comparisons], KINDS, folder, title)
