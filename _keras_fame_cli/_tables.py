@@ -11,6 +11,13 @@ if TYPE_CHECKING:
 _MOST_STEPS = 1_000_000
 
 
+class _Listable(list[str]):
+    """Choices of which several may be given, between commas."""
+
+    def __contains__(self, text: object) -> bool:
+        return bool(given := _items(str(text))) and set(given) <= set(self)
+
+
 def add_role_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--target", required=True, metavar="A,B", help="what to predict; empty means no label")
@@ -19,9 +26,8 @@ def add_role_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(parser, "--categorical", "A,B", "columns that are categories, whatever they look like")
     add(
         "--task",
-        type=_tasks,
-        help="classification or regression, for all targets or as a list with one for each "
-        "(default: told from the target)",
+        choices=_Listable(["classification", "regression"]),
+        help="for all targets, or a list with one for each (default: told from the target)",
     )
     add("--weight", metavar="COLUMN", help="how much each row counts; not an input")
     add("--group", metavar="COLUMN", help="hold out whole groups; with --time, the units of a log")
@@ -84,12 +90,6 @@ def _items(text: str) -> list[str]:
     from keras_fame_runtime.internal import items
 
     return items(text)
-
-
-def _tasks(text: str) -> str:
-    if not (tasks := _items(text)) or set(tasks) - {"classification", "regression"}:
-        raise argparse.ArgumentTypeError(f"expected classification or regression, not {text!r}")
-    return ",".join(tasks)
 
 
 def _file(text: str) -> Path:

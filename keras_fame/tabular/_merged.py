@@ -44,7 +44,8 @@ def merged(
         for part, target, name, ending in zip(parts, targets, names, endings, strict=True)
     ]
     with full_precision():
-        inputs, plain, checked = keras.Input((len(columns),), name="features"), {}, {}
+        inputs, plain = keras.Input((len(columns),), name="features"), {}
+        checked: dict[str, Tensor] = {}
         for part, target in zip(parts, targets, strict=True):
             own = recoded(inputs, columns, part.columns)
             plain[target.output()] = _renamed(part.model, target.output())(own)

@@ -1,9 +1,12 @@
 """`--target A,B`, as `train` reads it."""
 
+import argparse
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from _keras_fame_cli._tables import add_role_arguments
 from keras_fame_runtime.internal import (
     Layout,
     Notation,
@@ -75,3 +78,13 @@ def test_a_name_that_holds_a_comma_wins_over_the_list(tables, target, expected):
 def test_a_mistake_names_its_target(tables, target, options, message):
     with pytest.raises(ValueError, match=message):
         tables(target, **options)
+
+
+def test_the_task_flag_takes_a_list_of_its_choices():
+    add_role_arguments(parser := argparse.ArgumentParser(exit_on_error=False))
+    args = parser.parse_args(["--target=a,b", "--task=regression, classification"])
+
+    assert Roles(args.target, task=args.task).tasks(2) == ["regression", "classification"]
+    for wrong in ("regression,other", ","):
+        with pytest.raises(argparse.ArgumentError, match="invalid choice"):
+            parser.parse_args(["--target=a,b", f"--task={wrong}"])
