@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from keras_fame._frames import as_array
+from keras_fame._labels import hold_out, label_masks
 from keras_fame._tuning._scoring import status
 from keras_fame._tuning.hypermodels import FaMeHyperModel, PercolativeHyperModel
 from keras_fame._types import Nest
@@ -65,10 +66,10 @@ def tune(
         hypermodel: What to search.
         x: Arrays, as `fit` takes them. Rows that `x["has_label"]` marks false are never held out.
             A held-out row's `"aux"` and `"teacher"` take no part in the trials.
-        y: The targets.
+        y: The targets, or a dict of them by output.
         epochs: The length of each trial.
         trials: How many settings to try, the defaults included.
-        validation_split: The share of the labelled rows to hold out, drawn at random.
+        validation_split: The share of each output's labelled rows to hold out, drawn at random.
         objective: The logged value that ranks the trials.
         hyperparameters: Entries that fix or replace those of the same name.
         directory: Where to keep the trials, so that repeating a call resumes it, or extends it
@@ -185,15 +186,14 @@ def _split(data: tuple[Nest, Nest, Nest], share: float, seed: int) -> tuple[Nest
             f"`tune` needs NumPy arrays with equally many rows, but received the shapes {shapes}. "
             "For a dataset, pass the hypermodel to `keras_tuner.RandomSearch`."
         )
-    x, rows = data[0], np.arange(shapes[0][0])
-    labelled = np.flatnonzero(x["has_label"]) if isinstance(x, dict) and "has_label" in x else rows
-    count = round(share * len(labelled))
-    if not 0 < count < len(labelled):
-        raise ValueError(
-            f"`validation_split={share}` of {len(labelled)} labelled rows leaves none to validate "
-            "or none to train on. Pass a share between 0 and 1, or more rows."
-        )
-    held_out = np.isin(rows, np.random.default_rng(seed).choice(labelled, count, replace=False))
+    x, y, _ = data
+    random = np.random.default_rng(seed)
+    held_out = hold_out(
+        label_masks(x.get("has_label") if isinstance(x, dict) else None, y),
+        share,
+        count=lambda labels: round(share * labels),
+        choose=lambda free, count: random.choice(free, count, replace=False),
+    )
 
     def take(mask: np.ndarray) -> Nest:
         return keras.tree.map_structure(lambda leaf: None if leaf is None else leaf[mask], data)

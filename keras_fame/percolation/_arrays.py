@@ -2,18 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_fame._frames import as_array
+from keras_fame._labels import hold_out, label_masks
 from keras_fame._types import Nest, Tensor
 from keras_fame.percolation._batch import as_bundle, is_bundle, per_row
 
 Rows = tuple[Nest, ...]
 """`(x, y)` or `(x, y, sample_weight)` as arrays, where `x` is a dict with the key "main"."""
+
+_SHARED = -1
 
 
 def is_array_input(x: Nest) -> bool:
@@ -22,34 +26,40 @@ def is_array_input(x: Nest) -> bool:
 
 def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
     """Return NumPy arrays with one row count, and no "has_label" if every row has one."""
-    if y is None or (keras.tree.is_nested(y) and not isinstance(y, list)):
-        raise ValueError(f"`y` must be one array of targets. Received: {type(y).__name__}")
+    if y is None or isinstance(y, tuple) or (isinstance(y, Mapping) and not y):
+        raise ValueError(
+            "`y` must be one array of targets, or a dict with one for each of the head's outputs. "
+            f"Received: {type(y).__name__}"
+        )
     x = dict(as_bundle(x))
     mask = x.pop("has_label", None)
     x = keras.tree.map_structure(_as_array, keras.tree.lists_to_tuples(x))  # tf.data stacks lists.
     if mask is not None:
-        mask = as_array(mask)
-        if mask.size != len(np.atleast_1d(mask)) or not np.isin(mask, (0, 1)).all():
-            raise ValueError('"has_label" must hold one True or False for each row.')
-        x["has_label"] = mask.reshape(-1).astype(bool)
-    rows = (x, _as_array(y), *([] if sample_weight is None else [_as_array(sample_weight)]))
+        x["has_label"] = _each(_as_mask, mask)
+    weights = [] if sample_weight is None else [_each(_as_array, sample_weight)]
+    rows = (x, _each(_as_array, y), *weights)
     named = dict(zip(("x", "y", "sample_weight"), rows, strict=False))
     counts = {
         ".".join(map(str, path)): len(np.atleast_1d(array))
         for path, array in keras.tree.flatten_with_path(named)
     }
-    if len(set(counts.values())) > 1 or not counts["y"]:
+    if len(set(counts.values())) > 1 or 0 in counts.values():
         raise ValueError(
             "Every input needs the same, positive number of rows. Fill auxiliary values that "
             f"were not measured with NaN. Received row counts: {counts}"
         )
-    if mask is not None and mask.all():
+    if mask is not None and all(map(np.all, keras.tree.flatten(x["has_label"]))):
         del x["has_label"]
     return rows
 
 
-def labelled_rows(rows: Rows) -> np.ndarray:
-    return rows[0].get("has_label", np.ones(len(rows[1]), bool))
+def row_count(rows: Rows) -> int:
+    return len(keras.tree.flatten(rows[1])[0])
+
+
+def masks(rows: Rows) -> list[np.ndarray]:
+    """Return the labelled rows of each entry of `y`."""
+    return label_masks(rows[0].get("has_label"), rows[1])
 
 
 def take(rows: Rows, index: np.ndarray | slice) -> Rows:
@@ -57,20 +67,46 @@ def take(rows: Rows, index: np.ndarray | slice) -> Rows:
 
 
 def split_off_validation(rows: Rows, share: float) -> tuple[Rows, Rows]:
-    """Hold out the last `share` of the labelled rows."""
-    labelled = np.flatnonzero(labelled_rows(rows))
-    start = math.floor(len(labelled) * (1 - share))
-    if not 0 < start < len(labelled):
-        raise ValueError(
-            f"`validation_split={share}` of {len(labelled)} labelled rows leaves none for "
-            "training or none for validation. Change it, or pass `validation_data`."
-        )
-    held_out = labelled[start:]
-    return take(rows, np.delete(np.arange(len(rows[1])), held_out)), take(rows, held_out)
+    """Hold out the last `share` of each output's labelled rows."""
+    held_out = hold_out(
+        masks(rows),
+        share,
+        count=lambda labels: labels - math.floor(labels * (1 - share)),
+        choose=lambda free, count: free[len(free) - count :],
+    )
+    return take(rows, ~held_out), take(rows, held_out)
 
 
 def in_order(rows: Rows, batch_size: int) -> tf.data.Dataset:
     return _without_autotuning(tf.data.Dataset.from_tensor_slices(rows).batch(batch_size))
+
+
+class _Pool(NamedTuple):
+    """Rows of which each batch draws `size`, for the output numbered `owner` or for all."""
+
+    rows: np.ndarray
+    size: int
+    owner: int = _SHARED
+
+
+def _pools(masks: list[np.ndarray], batch_size: int) -> list[_Pool]:
+    has_label = np.any(masks, axis=0)
+    labelled = batch_size
+    if not has_label.any():
+        labelled = 0
+    elif not has_label.all():
+        share = max(has_label.mean(), 0.5)
+        labelled = max(min(math.ceil(batch_size * share), batch_size - 1), 1)
+    # A rare output gets further rows. Their other labels are hidden, or they would count too often.
+    least, further = labelled // (2 * len(masks)), []
+    for number, mask in enumerate(masks):
+        if mask.any() and (lacking := least - int(labelled * mask[has_label].mean())) > 0:
+            further.append(_Pool(np.flatnonzero(mask), lacking, number))
+    pools = [
+        _Pool(np.flatnonzero(has_label), labelled - sum(pool.size for pool in further)),
+        _Pool(np.flatnonzero(~has_label), batch_size - labelled),
+    ]
+    return [pool for pool in pools + further if pool.size]
 
 
 def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.data.Dataset:
@@ -78,17 +114,11 @@ def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.da
 
     Labelled and unlabelled rows cycle separately, reshuffled for every pass unless `seed` is None.
     """
-    has_label = labelled_rows(rows)
-    labelled = batch_size
-    if not has_label.any():
-        labelled = 0
-    elif not has_label.all():
-        share = max(has_label.mean(), 0.5)
-        labelled = max(min(math.ceil(batch_size * share), batch_size - 1), 1)
-    kinds = [(has_label, labelled), (~has_label, batch_size - labelled)]
-    pools = [(np.flatnonzero(kind), count) for kind, count in kinds if count]
+    pools = _pools(masks(rows), batch_size)
     # Replicas split a batch into runs, and each should get both kinds of row.
-    interleaved = np.argsort(np.concatenate([np.arange(n) / n for _, n in pools]), kind="stable")
+    places = [np.arange(pool.size) / pool.size for pool in pools]
+    interleaved = np.argsort(np.concatenate(places), kind="stable")
+    owners = np.repeat([pool.owner for pool in pools], [pool.size for pool in pools])[interleaved]
 
     # Dataset.random and shuffle would mix in TensorFlow's global seed.
     keys = itertools.count((seed or 0) * 2**20)
@@ -100,7 +130,7 @@ def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.da
     def epoch(_: Tensor) -> tf.data.Dataset:
         key = tf.reshape(tf.numpy_function(next_key, [], tf.int64), ())
         drawn = []
-        for number, (pool, count) in enumerate(pools):
+        for number, (pool, count, _) in enumerate(pools):
             shape = (math.ceil(steps * count / len(pool)), len(pool))
             order = tf.broadcast_to(tf.range(len(pool)), shape)
             if seed is not None:
@@ -114,28 +144,41 @@ def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.da
 
     @tf.autograph.experimental.do_not_convert
     def batch(index: Tensor) -> Nest:
-        return tf.nest.map_structure(lambda tensor: tf.gather(tensor, index), tensors)
+        x, *rest = tf.nest.map_structure(lambda tensor: tf.gather(tensor, index), tensors)
+        if (owners != _SHARED).any():
+            x["has_label"] = {
+                name: x["has_label"].get(name, True) & np.isin(owners, (_SHARED, number))
+                for number, name in enumerate(rows[1])
+            }
+        return x, *rest
 
     indices = tf.data.Dataset.range(1).flat_map(epoch)
     indices = indices.apply(tf.data.experimental.assert_cardinality(steps))
     return _without_autotuning(indices.map(batch))
 
 
-def with_numeric_flags(dataset: tf.data.Dataset) -> tf.data.Dataset:
+def with_numeric_flags(data: Nest) -> Nest:
     """Under a distribution strategy Keras averages a first batch, which fails on booleans."""
-    x = dataset.element_spec[0]
+    is_dataset = isinstance(data, tf.data.Dataset)
+    x = data.element_spec[0] if is_dataset else data
     if not is_bundle(x) or "has_label" not in x:
-        return dataset
+        return data
 
     @tf.autograph.experimental.do_not_convert
     def cast(x: Nest, *rest: Nest) -> Nest:
-        return {**x, "has_label": tf.cast(x["has_label"], "float32")}, *rest
+        flags = _each(lambda mask: keras.ops.cast(mask, "float32"), x["has_label"])
+        return {**x, "has_label": flags}, *rest
 
-    return dataset.map(cast)
+    return data.map(cast) if is_dataset else cast(data)[0]
 
 
 def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) -> tf.data.Dataset:
     """Add sample weights. Keras's own lookup fails on the NaN or -1 of an unlabelled row."""
+    if isinstance(dataset.element_spec[1], Mapping):
+        raise ValueError(
+            "`class_weight` does not say which output it is for. Pass `sample_weight` as a dict "
+            "by output, with each row's class weight."
+        )
     if len(dataset.element_spec) > 2:
         raise ValueError("Pass either `class_weight` or sample weights, not both.")
 
@@ -154,6 +197,20 @@ def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) ->
         return x, y, weight
 
     return dataset.map(weigh)
+
+
+def _each(convert: Callable[[Nest], Nest], values: Nest) -> Nest:
+    """Convert one value, or each output's. A list is a value."""
+    if isinstance(values, Mapping):
+        return {name: convert(value) for name, value in values.items()}
+    return convert(values)
+
+
+def _as_mask(values: Nest) -> np.ndarray:
+    mask = as_array(values)
+    if mask.size != len(np.atleast_1d(mask)) or not np.isin(mask, (0, 1)).all():
+        raise ValueError('"has_label" must hold one True or False for each row.')
+    return mask.reshape(-1).astype(bool)
 
 
 def _as_array(values: Nest) -> np.ndarray:

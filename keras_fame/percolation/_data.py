@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+import statistics
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -14,8 +16,8 @@ from keras_fame._validation import check_count
 from keras_fame.layers import AuxGate
 from keras_fame.percolation import _answers, _arrays
 from keras_fame.percolation._batch import KEYS, as_bundle, is_bundle
-from keras_fame.percolation._divergence import Divergence
 from keras_fame.percolation._judge import LEAST_DISTINCT_ROWS
+from keras_fame.percolation._outputs import Output, check_names
 
 _INSPECTED_AT_ONCE = 8192
 _VALIDATED = ("main", "has_label")
@@ -27,17 +29,20 @@ class TrainingData:
     Attributes:
         options: The arguments for Keras's `fit`.
         steps: The batches in an epoch. For a dataset, `inspect` counts them.
-        labelled_rows: The rows with a label, once `inspect` has run.
+        labelled_rows: How many rows have a label for each output, once `inspect` has run.
         answered_rows: Likewise, the rows with an answer from a teacher.
         aux_patterns: Hashes of those rows' auxiliary input, up to as many as selection asks for.
         bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
+        has_named_targets: Whether `y` or its mask is a dict, once `specs` has run.
     """
 
     def __init__(
         self, x: Any, y: Any, seed: int, steps_per_call: int, options: dict[str, Any]
     ) -> None:
         self.options = options = dict(options)
-        self.steps, self.labelled_rows, self.answered_rows = options["steps_per_epoch"], 0, 0
+        self.steps, self.has_named_targets = options["steps_per_epoch"], False
+        self.labelled_rows: Counter[str | None] = Counter()
+        self.answered_rows: Counter[str | None] = Counter()
         batch_size, sample_weight = options.pop("batch_size"), options.pop("sample_weight")
         split, shuffle = options.pop("validation_split"), options.pop("shuffle")
         batch_size = check_count("batch_size", 32 if batch_size is None else batch_size)
@@ -54,7 +59,7 @@ class TrainingData:
             rows = _arrays.read(x, y, sample_weight)
             if split and options["validation_data"] is None:
                 rows, options["validation_data"] = _arrays.split_off_validation(rows, split)
-            self._rows, one_pass = rows, math.ceil(len(rows[1]) / batch_size)
+            self._rows, one_pass = rows, math.ceil(_arrays.row_count(rows) / batch_size)
             if shuffle:
                 self.steps, options["steps_per_epoch"] = self.steps or one_pass, None
                 x = _arrays.balanced(rows, batch_size, self.steps, seed)
@@ -75,8 +80,8 @@ class TrainingData:
         if isinstance(x, tf.data.Dataset):
             if not isinstance(x.element_spec, tuple):
                 raise ValueError(_NO_TARGETS)
-            _check_one_target(x.element_spec[1])
-            if x.element_spec[1].shape.rank == 0:
+            _check_targets(x.element_spec[1])
+            if any(spec.shape.rank == 0 for spec in keras.tree.flatten(x.element_spec[1])):
                 raise ValueError("The dataset yields single rows. Call its `batch` method first.")
             if self.steps is None and x.cardinality() == tf.data.INFINITE_CARDINALITY:
                 raise ValueError("The dataset repeats for ever, so `fit` needs `steps_per_epoch`.")
@@ -98,7 +103,9 @@ class TrainingData:
         first = next(iter(self._batches()), None)
         if not isinstance(first, tuple):
             raise ValueError("The dataset is empty." if first is None else _NO_TARGETS)
-        _check_one_target(first[1])
+        _check_targets(first[1])
+        by_output = (first[1], as_bundle(first[0]).get("has_label"))
+        self.has_named_targets = any(isinstance(value, Mapping) for value in by_output)
         self.bare_keys = self.bare_keys or _bare_keys(first[0])
         declared = source.element_spec[0] if isinstance(source, tf.data.Dataset) else first[0]
 
@@ -116,31 +123,49 @@ class TrainingData:
             if key in declared
         }
 
-    def inspect(self, divergence: Divergence) -> AuxGate | None:
+    def inspect(self, outputs: Collection[Output]) -> AuxGate | None:
         """Check and count the data. Return a gate adapted to any auxiliary input."""
         gate = AuxGate(seed=0)
-        gate.adapt(aux for aux in self._checked_aux(divergence) if aux is not None)
+        gate.adapt(aux for aux in self._checked_aux(outputs) if aux is not None)
         return gate if gate.built else None
 
-    def _checked_aux(self, divergence: Divergence) -> Iterator[Nest]:
+    def _checked_aux(self, outputs: Collection[Output]) -> Iterator[Nest]:
         steps = 0
         for batch in self._batches():
             steps += 1
             x, y, weight = keras.utils.unpack_x_y_sample_weight(_arrays.read(*batch))
-            has_label = _arrays.labelled_rows((x, y))
-            _check_values(x, y[has_label])
-            self.labelled_rows += int(has_label.sum())
-            known = has_label
-            if "teacher" in x:
-                answered = _answers.answered_rows(x["teacher"], divergence, weight)
-                self.answered_rows += answered.sum()
-                known = known | answered
+            check_names(outputs, x, y, weight)
+            _check_inputs(x)
+            known = np.any([self._count(output, x, y, weight) for output in outputs], axis=0)
             if "aux" in x:
                 self._note_patterns(keras.tree.flatten(x["aux"]), np.flatnonzero(known))
             yield x.get("aux")
-        if not self.labelled_rows and not self.answered_rows:
+        if not self.labelled_rows.total() and not self.answered_rows.total():
             raise ValueError(_NO_LABEL)
         self.steps = self.steps or steps
+
+    def _count(self, output: Output, x: Nest, y: Nest, weight: Nest) -> np.ndarray:
+        """Check and count one output's labels and answers. Return the rows with either."""
+        y, answers = output.of(y), output.of(x.get("teacher"))
+        [has_label] = _arrays.masks(({"has_label": output.of(x.get("has_label"))}, y))
+        if _not_finite(y[has_label]):
+            key = "" if output.name is None else f"[{output.name!r}]"
+            raise ValueError(
+                f"`y{key}` holds NaN or infinite values in labelled rows. Mark rows that have no "
+                f'label as False in x["has_label"]{key}.'
+            )
+        self.labelled_rows[output.name] += int(has_label.sum())
+        if answers is None:
+            return has_label
+        answered = _answers.answered_rows(answers, output.divergence, output.of(weight))
+        self.answered_rows[output.name] += int(answered.sum())
+        return has_label | answered
+
+    @property
+    def known_rows(self) -> int:
+        """An output's labels or, without any, its answers. Of several, the rarest weigh most."""
+        counts = [count or self.answered_rows[name] for name, count in self.labelled_rows.items()]
+        return round(statistics.harmonic_mean([count for count in counts if count]))
 
     def _note_patterns(self, aux: list[np.ndarray], rows: np.ndarray) -> None:
         for row in rows:
@@ -153,9 +178,10 @@ class TrainingData:
         return self._rows is not None
 
     @property
-    def may_have_labels(self) -> bool:
-        """A dataset may have labels beyond the batches that were inspected."""
-        return self._rows is None or bool(_arrays.labelled_rows(self._rows).any())
+    def unlabelled(self) -> frozenset[str | None]:
+        """The outputs without any label. A dataset may have some beyond the inspected batches."""
+        counts = self.labelled_rows if self.is_in_memory else {}
+        return frozenset(name for name, count in counts.items() if not count)
 
     def _batches(self) -> Iterable[Any]:
         if (rows := self._rows) is None:
@@ -165,7 +191,7 @@ class TrainingData:
             if length < 0:  # It may repeat, which would count its labels many times.
                 return itertools.islice(source, self.steps)
             return itertools.islice(source, min(length, (self.steps or length) * epochs))
-        starts = range(0, len(rows[1]), _INSPECTED_AT_ONCE)
+        starts = range(0, _arrays.row_count(rows), _INSPECTED_AT_ONCE)
         return (_arrays.take(rows, slice(i, i + _INSPECTED_AT_ONCE)) for i in starts)
 
 
@@ -208,25 +234,21 @@ def _describe(x: Any) -> str:
     return f"a dict with the keys {sorted(x)}" if _bare_keys(x) else type(x).__name__
 
 
-def _check_one_target(y: Nest) -> None:
-    if keras.tree.is_nested(y):
+def _check_targets(y: Nest) -> None:
+    if any(map(keras.tree.is_nested, y.values() if isinstance(y, Mapping) else [y])):
         raise ValueError(
-            "The model has one output, so a dataset must yield one array of targets. Take it out "
-            f"with the dataset's `map`. Received: a {type(y).__name__} of targets"
+            "A dataset must yield one array of targets, or a flat dict with one for each of the "
+            f"head's outputs. Use its `map`. Received: a {type(y).__name__} of targets"
         )
 
 
-def _check_values(x: dict[str, Nest], labels: np.ndarray) -> None:
-    def not_finite(array: np.ndarray) -> bool:
-        return array.dtype.kind == "f" and not np.isfinite(array).all()
+def _not_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and not np.isfinite(array).all()
 
-    if any(map(not_finite, keras.tree.flatten(x["main"]))):
+
+def _check_inputs(x: dict[str, Nest]) -> None:
+    if any(map(_not_finite, keras.tree.flatten(x["main"]))):
         raise ValueError("The main input holds NaN or infinite values. Fill in or drop those rows.")
-    if not_finite(labels):
-        raise ValueError(
-            "`y` holds NaN or infinite values in labelled rows. Mark rows that have no label as "
-            'False in x["has_label"].'
-        )
     aux = x.get("aux", {})
     for array in aux.values() if isinstance(aux, dict) else [aux]:
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":

@@ -10,11 +10,11 @@ import numpy as np
 
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _answers, _callbacks, _columns, _data, _step
-from keras_fame.percolation._batch import Batch, as_bundle, is_bundle
-from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation import _answers, _arrays, _callbacks, _columns, _data, _step
+from keras_fame.percolation._batch import Batch, as_bundle, is_bundle, layer_losses, replicas
 from keras_fame.percolation._judge import Judge
 from keras_fame.percolation._network import Branch, Network
+from keras_fame.percolation._outputs import Output, check_names, named_outputs
 from keras_fame.percolation._phases import Parts, Stage
 from keras_fame.percolation._schedule import (
     FINE_TUNING,
@@ -46,7 +46,8 @@ class PercolativeModel(keras.Model):
 
     Args:
         main_network: A model or layer from the main input to one tensor of features.
-        head: A model or layer from features to one output.
+        head: A model or layer from features to one output, or to a dict of outputs by name. A
+            Functional model's list of outputs becomes such a dict, by the names of their layers.
         aux_network: Takes the standardized, gated auxiliary input. Its output is projected to the
             main features' width. The default is one FaMe layer.
         percolative_network: Takes the summed features. The default is one FaMe layer of their
@@ -134,6 +135,7 @@ class PercolativeModel(keras.Model):
         self._teacher = Teacher(name="teacher")
         self._schedule = Schedule(name="schedule")
         self._logs = _step.TrainingLogs()
+        self._output_losses: list[keras.Metric] = []
         self._state = _State(default_percolative=percolative_network is None)
 
     @property
@@ -161,8 +163,56 @@ class PercolativeModel(keras.Model):
         """Whether each gate is open, which is final once selection has ended."""
         return self.gate_probabilities > 0.5
 
-    def call(self, inputs: Nest, training: bool | None = None) -> Tensor:
+    def call(self, inputs: Nest, training: bool | None = None) -> Nest:
         return self._network(as_bundle(inputs)["main"], training=training)[1]
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().compile(optimizer, loss, loss_weights, metrics, weighted_metrics, *args, **kwargs)
+        self._state.outputs = ()
+        self._state.compiled = {
+            "loss": loss,
+            "loss_weights": loss_weights,
+            "metrics": metrics,
+            "weighted_metrics": weighted_metrics,
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras does not restore a class that has its own `compile`. A subclass's is unknown here.
+        if type(self).compile is not PercolativeModel.compile:
+            super().compile_from_config(config)
+            return
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built and self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    def compute_loss(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Nest = None,
+        training: bool = True,
+    ) -> Tensor:
+        if not self._output_losses:
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+        batch = Batch.unpack((x, y, sample_weight), self._outputs())
+        return batch.task_loss(self, y_pred) / replicas()
+
+    def _outputs(self) -> tuple[Output, ...]:
+        state = self._state
+        if not isinstance(state.output, dict):
+            return (Output(None, self),)
+        state.outputs = state.outputs or named_outputs(state.output, state.compiled)
+        return state.outputs
 
     def fit(
         self,
@@ -189,6 +239,9 @@ class PercolativeModel(keras.Model):
         first key is needed, or a dataset that yields such dicts with targets. `"teacher"` holds
         another model's answers, shaped like this one's output, with NaN where there is none. Under
         a cross-entropy loss they are probabilities, whatever `from_logits` is.
+
+        With named outputs, `y` and `"teacher"` are dicts by those names, and `"has_label"` and
+        `sample_weight` may be. Only `y` needs every name.
 
         From arrays, at least half of each batch is labelled, and `validation_split` takes the last
         labelled rows. A dataset is read once beforehand, to check it and to standardize `"aux"`.
@@ -228,28 +281,35 @@ class PercolativeModel(keras.Model):
             state.columns = columns
         return super().fit(callbacks=_callbacks.around(callbacks, self._parts()), **data.options)
 
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if self.distribute_strategy.num_replicas_in_sync > 1:
+            x = _arrays.with_numeric_flags(x)
+        return super().evaluate(x, *args, **kwargs)
+
     def _prepare(self, data: _data.TrainingData, epochs: int) -> None:
         """Check the data, and only then build the model and, in a first `fit`, plan its phases."""
         schedule, specs = self._schedule, data.specs()
         self._check_entries(specs, data)
         shares = self._settings.shares(has_aux="aux" in specs)
         lengths = None if schedule.is_planned() else divide_epochs(epochs, shares)
+        if data.has_named_targets:  # Only a built head tells its names.
+            with self.distribute_strategy.scope():
+                self._build_from({"main": specs["main"]})
         measured = None
         if lengths is not None or data.is_in_memory or "teacher" in specs:
-            measured = data.inspect(Divergence(self.loss))
-            if not data.labelled_rows and not self._settings.distillation_weight:
+            measured = data.inspect(self._outputs())
+            if not data.labelled_rows.total() and not self._settings.distillation_weight:
                 raise ValueError(
                     "No row has a label, and `distillation_weight=0` ignores the teacher's "
                     "answers. Raise it, or label some rows."
                 )
         with self.distribute_strategy.scope():
-            if "teacher" in specs:
-                self._build_from({"main": specs["main"]})
-                _answers.check_shape(specs["teacher"], self._state.output.shape)
+            self._build_from({"main": specs["main"]})
+            self._check_outputs(specs, data, is_first=lengths is not None)
             self._build_from(specs)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
-        self._state.has_labels = data.may_have_labels
+        self._state.unlabelled = data.unlabelled
         if lengths is None:
             return
         if measured is not None:
@@ -258,8 +318,25 @@ class PercolativeModel(keras.Model):
             if self._settings.selection and self._settings.robust_selection:
                 self._judge.plan(sum(lengths[:PERCOLATION]) * data.steps, len(data.aux_patterns))
         schedule.lengths.assign(lengths)
-        schedule.labelled_rows.assign(data.labelled_rows or data.answered_rows)
+        schedule.labelled_rows.assign(data.known_rows)
         schedule.steps_per_epoch.assign(data.steps)
+
+    def _check_outputs(
+        self, specs: dict[str, Nest], data: _data.TrainingData, is_first: bool
+    ) -> None:
+        """Refuse targets and answers that do not fit the built head, and an untaught output."""
+        outputs = self._outputs()
+        if not data.has_named_targets:
+            check_names(outputs, specs, np.zeros(0), None)
+        for output in outputs:
+            if (answers := output.of(specs.get("teacher"))) is not None:
+                _answers.check_shape(answers, output.of(self._state.output).shape)
+            is_taught = self._settings.distillation_weight and data.answered_rows[output.name]
+            if is_first and output.weight and output.name in data.unlabelled and not is_taught:
+                raise ValueError(
+                    f"No row has a label or a teacher's answer for the output {output.name!r}, so "
+                    "it would stay untrained. Label some rows, or give it 0 in `loss_weights`."
+                )
 
     def _check_entries(self, specs: dict[str, Nest], data: _data.TrainingData) -> None:
         """Refuse a mistyped key, and "aux" that comes or goes in the middle of the schedule."""
@@ -287,7 +364,7 @@ class PercolativeModel(keras.Model):
             raise ValueError("The phases have no schedule yet. Call `fit` first.")
         # No "aux" can be left out to dismiss this teacher, so it stays for the planned epochs only.
         follows_itself = self._teacher.built and not self._gate.built and not schedule.is_finished()
-        state.stage = Stage(schedule.phase(), state.has_labels, follows_itself)
+        state.stage = Stage(schedule.phase(), state.unlabelled, follows_itself)
         state.evaluating = False
         if state.stage not in state.train_functions:
             super().make_train_function(force=True)
@@ -300,27 +377,36 @@ class PercolativeModel(keras.Model):
 
     def train_step(self, data: Nest) -> dict[str, Tensor]:
         stage = self._state.stage
-        batch = Batch.unpack(data, stage.has_labels)
+        batch = Batch.unpack(data, self._outputs(), stage.unlabelled)
         prediction, loss, logs = _step.take_step(self._parts(), stage, batch)
         self._logs.update_state(logs, batch)
         self._update_metrics(batch, prediction, loss, batch.rows)
         return super().get_metrics_result()
 
     def test_step(self, data: Nest) -> dict[str, Tensor]:
-        batch = Batch.unpack(data)
-        prediction = self(batch.main, training=False)
-        loss = batch.task_loss(self, prediction)
+        x = keras.utils.unpack_x_y_sample_weight(data)[0]
+        prediction = self(as_bundle(x)["main"], training=False)
+        batch = Batch.unpack(data, self._outputs())
+        # Named outputs have other rows in each batch, so their losses are added up at the end.
+        loss = layer_losses(self) if self._output_losses else batch.task_loss(self, prediction)
         self._update_metrics(batch, prediction, loss, keras.ops.sum(batch.labelled))
-        return self.get_metrics_result()
+        return self._evaluation()
 
-    def _update_metrics(self, batch: Batch, prediction: Tensor, loss: Tensor, rows: Tensor) -> None:
+    def _update_metrics(self, batch: Batch, prediction: Nest, loss: Tensor, rows: Tensor) -> None:
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
         tracker.update_state(loss, sample_weight=rows)
+        for mean, target in zip(self._output_losses, batch.targets, strict=False):
+            mean.update_state(target.loss(batch.main, prediction), keras.ops.sum(target.labelled))
         batch.update_metrics(self, prediction)
 
+    def _evaluation(self) -> dict[str, Any]:
+        logs = {k: v for k, v in super().get_metrics_result().items() if k not in _step.LOG_KEYS}
+        for mean, output in zip(self._output_losses, self._outputs(), strict=False):
+            logs["loss"] += output.weight * logs[mean.name]
+        return logs
+
     def get_metrics_result(self) -> dict[str, Any]:
-        hidden = _step.LOG_KEYS if self._state.evaluating else ()
-        return {k: v for k, v in super().get_metrics_result().items() if k not in hidden}
+        return self._evaluation() if self._state.evaluating else super().get_metrics_result()
 
     def serving_model(self) -> keras.Model:
         """Return the main path as a Functional model that shares this model's layers."""
@@ -347,9 +433,10 @@ class PercolativeModel(keras.Model):
     def _build_from(self, specs: dict[str, Nest]) -> None:
         known, network = self._state.specs, self._network
         if "main" not in known:
-            known["main"] = network.declared_input(specs["main"])
-            built = network.build_main_path(known["main"], _offset(self.seed, 300))
-            self._state.features, self._state.output = built
+            main = network.declared_input(specs["main"])
+            features, output = network.build_main_path(main, _offset(self.seed, 300))
+            self._output_losses.extend(_step.output_losses(output))
+            known["main"], self._state.features, self._state.output = main, features, output
             if self._settings.pretrains:
                 self._teacher.make_room(network)
             self.built = True
@@ -416,10 +503,12 @@ class _State:
     specs: dict[str, Nest] = dataclasses.field(default_factory=dict)
     columns: list[str] | None = None
     features: Tensor = None
-    output: Tensor = None
+    output: Nest = None
+    compiled: dict[str, Any] = dataclasses.field(default_factory=dict)
+    outputs: tuple[Output, ...] = ()
     train_functions: dict[Stage, Any] = dataclasses.field(default_factory=dict)
     stage: Stage = dataclasses.field(default_factory=Stage)
-    has_labels: bool = True
+    unlabelled: frozenset[str | None] = frozenset()
     evaluating: bool = False
 
 

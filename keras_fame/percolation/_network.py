@@ -102,9 +102,9 @@ class Network(keras.Model):
         x = keras.tree.map_structure(
             lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype, name=spec.name), specs
         )
-        return keras.Model(x, self.head(self.percolative(self.main(x))), name=name)
+        return keras.Model(x, self._by_name(self.head(self.percolative(self.main(x)))), name=name)
 
-    def build_main_path(self, x: Nest, seed: int | None) -> tuple[Tensor, Tensor]:
+    def build_main_path(self, x: Nest, seed: int | None) -> tuple[Tensor, Nest]:
         """Build all but the branch on symbolic input. Return the main features and the output."""
         features = _single(self.main(x), "main_network")
         if self.percolative is None:
@@ -119,7 +119,8 @@ class Network(keras.Model):
                 name=self._unused_name("percolative"),
             )
         fused = _single(self.percolative(features), "percolative_network")
-        output = _single(self.head(fused), "head")
+        output = self._by_name(self.head(fused))
+        _check_head(output)
         self.main_path(x, self.name)  # Names that clash fail here, and not after training.
         self.built = True
         return features, output
@@ -131,7 +132,7 @@ class Network(keras.Model):
         shown: Tensor = None,
         frozen: Collection[str] = (),
         training: bool | None = None,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Nest]:
         """Return the paper's `f(x, z)` and the prediction.
 
         The parts named in `frozen` keep their batch statistics, but FaMe noise stays on in them.
@@ -148,7 +149,17 @@ class Network(keras.Model):
         if aux is not None:
             features = run("branch", features, aux=aux, shown=shown)
         features = run("percolative", features)
-        return features, run("head", features)
+        return features, self._by_name(run("head", features))
+
+    def _by_name(self, outputs: Nest) -> Nest:
+        """Turn a Functional head's list of outputs into a dict, by the names of their layers."""
+        names = getattr(self.head, "output_names", None) or ()
+        is_named = isinstance(outputs, list | tuple) and len(set(names)) == len(outputs)
+        return dict(zip(names, outputs, strict=True)) if is_named else outputs
+
+    def from_features(self, features: Tensor) -> Nest:
+        """Return the prediction without noise, given `f(x, z)`."""
+        return self._by_name(self.head(features, training=False))
 
     def from_main_features(self, features: Tensor, aux: Nest, shown: Tensor) -> Tensor:
         """Return `f(x, z)` without noise, given the main network's output."""
@@ -177,6 +188,16 @@ def _single(outputs: Nest, name: str) -> Tensor:
             f"several outputs into one. Received: {outputs}"
         )
     return outputs
+
+
+def _check_head(outputs: Nest) -> None:
+    named = outputs if isinstance(outputs, dict) and outputs else {"": outputs}
+    for name, output in named.items():
+        if not (isinstance(name, str) and len(getattr(output, "shape", ())) >= 2):
+            raise ValueError(
+                "`head` must return one tensor with a batch axis and a feature axis, or a flat "
+                f"dict of such tensors by name. Received: {outputs}"
+            )
 
 
 def _flat(x: Tensor) -> Tensor:

@@ -4,8 +4,9 @@ A phase object lives for one step. It draws that step's gates and masks once, so
 adversarial pass and the training pass see the same.
 """
 
+import statistics
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import keras
@@ -17,8 +18,7 @@ from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
 from keras_fame.layers.internal import apply_gates, standardize
 from keras_fame.percolation import _schedule, _selection
-from keras_fame.percolation._batch import Batch, layer_losses
-from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation._batch import Batch, Target, layer_losses, total
 from keras_fame.percolation._judge import Judge
 from keras_fame.percolation._network import Network
 from keras_fame.percolation._settings import Settings
@@ -56,12 +56,12 @@ class Stage(NamedTuple):
 
     Attributes:
         phase: The phase's index.
-        has_labels: Whether any row may have a label.
+        unlabelled: The names of the outputs for which no row has a label.
         follows_itself: Whether a model without an auxiliary branch learns from its frozen copy.
     """
 
     phase: int = _schedule.PRETRAINING
-    has_labels: bool = True
+    unlabelled: frozenset[str | None] = frozenset()
     follows_itself: bool = False
 
 
@@ -69,7 +69,7 @@ class Lesson(NamedTuple):
     """What the frozen copy says of a batch, and what its features are worth in loss."""
 
     features: Tensor
-    prediction: Tensor
+    prediction: Nest
     unit: Tensor
 
 
@@ -80,51 +80,59 @@ class Phase:
         frozen: The parts of the network that do not move.
         drop_probability: The paper's `p`.
         step_factor: Multiplies `adversarial_step`.
+        taught: The targets that come with another model's answers.
     """
 
     frozen: tuple[str, ...] = ()
     drop_probability: Tensor = 0.0
     step_factor = 1.0
-    _shares: Tensor = None
 
     def __init__(self, parts: Parts, batch: Batch, stage: Stage) -> None:
         self.parts, self.batch, self.settings = parts, batch, parts.settings
-        self.has_answers = batch.answers is not None and self.settings.distillation_weight > 0
-        self.divergence = Divergence(getattr(parts.model, "loss", None))
+        distills = self.settings.distillation_weight > 0
+        self.taught = [t for t in batch.targets if distills and t.answers is not None]
+        self._shares: dict[Target, Tensor] = {}
         self.feature_distance = CorrelationPenalty(self.settings.normalize_losses).call
 
-    def losses(self, x: Nest) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def losses(self, x: Nest) -> tuple[Nest, Tensor, dict[str, Tensor]]:
         """Return the prediction for this main input, its loss, and that loss's terms."""
         raise NotImplementedError
 
-    def penalties(self, prediction: Tensor) -> dict[str, Tensor]:
+    def penalties(self, prediction: Nest) -> dict[str, Tensor]:
         """Return further terms, which the adversarial step does not affect."""
         return {}
 
     def move_gates(self) -> None:
         pass
 
-    def _distillation(self, prediction: Tensor, lesson: Lesson | None = None) -> Tensor:
+    def _distillation(self, prediction: Nest, lesson: Lesson | None = None) -> Tensor:
         """Return each row's part of the distillation loss, on the scale of their mean.
 
         A row follows the answer that came with it, or else the frozen copy's lesson, if any.
         """
-        batch = self.batch
-        target, weight = prediction if lesson is None else lesson.prediction, None
-        if self.has_answers:
-            target = self.divergence.as_prediction(batch.answers, otherwise=target)
-            weight = batch.answer_weight
-        if self._shares is None:  # They are the same in every pass of a step.
-            taught = batch.answered if lesson is None else 1.0
-            shares = _as_mean(taught * (1 - batch.labelled))
-            if batch.expects_labels:
-                shares += _TEACHER_ON_LABELLED * _as_mean(taught * batch.labelled)
-            self._shares = self.settings.distillation_weight * shares
-        return self._shares * self.divergence(target, prediction, weight=weight)
 
-    def _unit(self, prediction: Tensor) -> Tensor:
+        def term(target: Target) -> Tensor:
+            divergence, own = target.output.divergence, target.output.of(prediction)
+            goal, weight = own if lesson is None else target.output.of(lesson.prediction), None
+            if target in self.taught:
+                goal = divergence.as_prediction(target.answers, otherwise=goal)
+                weight = target.answer_weight
+            if target not in self._shares:  # They are the same in every pass of a step.
+                rows = target.answered if lesson is None else 1.0
+                shares = _as_mean(rows * (1 - target.labelled))
+                if target.expects_labels:
+                    shares += _TEACHER_ON_LABELLED * _as_mean(rows * target.labelled)
+                self._shares[target] = self.settings.distillation_weight * shares
+            return self._shares[target] * divergence(goal, own, weight=weight)
+
+        return total(self.taught if lesson is None else self.batch.targets, term)
+
+    def _unit(self, prediction: Nest) -> Tensor:
         """Return what turns a normalized distance between features into the loss's units."""
-        return self.divergence.spread(prediction) if self.settings.normalize_losses else 1.0
+        if not self.settings.normalize_losses:
+            return 1.0
+        targets = self.batch.targets
+        return total(targets, lambda t: t.output.divergence.spread(t.output.of(prediction)))
 
     def _keep(self, shape: tuple[Tensor, ...], drop_probability: Tensor) -> Tensor:
         uniform = _noise.uniform(shape, self.parts.gate.seed_generator)
@@ -158,15 +166,15 @@ class Pretraining(Phase):
         self.aux = self.shown = self.guess = None
         if batch.aux is not None:
             self.gates = parts.gate.sample(batch.rows)
-            self.known = batch.labelled
-            if self.has_answers:
-                self.known = ops.maximum(self.known, batch.answered)
+            self.known = reduce(ops.maximum, (t.answered for t in self.taught), batch.labelled)
             self.held = parts.judge.held(batch.aux) * self.known * self._is_undecided()
             self.aux = self._gated(self.gates * (1 - self.held[:, None]))
             shown = self._keep((batch.rows,), self.settings.main_dropout)
             self.shown = ops.maximum(shown, self.held)
-        has_spare_rows = batch.has_label is not None
-        if has_spare_rows and self.divergence.is_entropy and self.settings.distillation_weight:
+        self.guessed = [
+            t for t in batch.targets if t.has_label is not None and t.output.divergence.is_entropy
+        ]
+        if self.guessed and self.settings.distillation_weight:
             aux = None if batch.aux is None else self._gated(parts.gate.probabilities[None])
             with parts.network.without_effects():
                 self.guess = parts.network(batch.main, aux=aux, training=False)[1]
@@ -179,19 +187,25 @@ class Pretraining(Phase):
         """Return how much its own guesses count, from 0 to 1."""
         return self.parts.schedule.progress(_schedule.PRETRAINING)
 
-    def losses(self, x: Nest) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def losses(self, x: Nest) -> tuple[Nest, Tensor, dict[str, Tensor]]:
         _, prediction = self.parts.network(
             x, aux=self.aux, shown=self.shown, frozen=self.frozen, training=True
         )
         terms = {"task_loss": self.batch.task_loss(self.parts.model, prediction)}
-        distillation = ops.mean(self._distillation(prediction)) if self.has_answers else 0.0
+        distillation = ops.mean(self._distillation(prediction)) if self.taught else 0.0
         if self.guess is not None:
             weight = _SELF_TEACHING * self.settings.distillation_weight * self._trust()
-            spare = (1 - self.batch.labelled) * (1 - self.batch.answered if self.has_answers else 1)
-            divergence = self.divergence(self.guess, prediction, _GUESS_TEMPERATURE)
-            distillation += weight * ops.mean(_as_mean(spare) * divergence)
+            distillation += weight * total(self.guessed, lambda t: self._from_guess(t, prediction))
         terms["distillation_loss"] = distillation
         return prediction, sum(terms.values()), terms
+
+    def _from_guess(self, target: Target, prediction: Nest) -> Tensor:
+        output = target.output
+        spare = (1 - target.labelled) * (1 - target.answered if target in self.taught else 1)
+        divergence = output.divergence(
+            output.of(self.guess), output.of(prediction), _GUESS_TEMPERATURE
+        )
+        return ops.mean(_as_mean(spare) * divergence)
 
 
 class Selection(Pretraining):
@@ -212,9 +226,11 @@ class Selection(Pretraining):
     def _trust(self) -> Tensor:
         return 1.0
 
-    def penalties(self, prediction: Tensor) -> dict[str, Tensor]:
+    def penalties(self, prediction: Nest) -> dict[str, Tensor]:
         self.unit = self._unit(prediction)
-        self.difficulty = self.divergence.difficulty(prediction)
+        outputs = [target.output for target in self.batch.targets]
+        factors = [output.divergence.difficulty(output.of(prediction)) for output in outputs]
+        self.difficulty = statistics.fmean(factors, [output.weight for output in outputs])
         self.as_drawn = self._correlation(self.gates)
         return {"correlation_loss": ops.mean(self.as_drawn[1])}
 
@@ -245,9 +261,9 @@ class Selection(Pretraining):
             features, correlation = self.as_drawn if is_drawn else self._correlation(gates)
             with self.parts.network.without_effects():
                 features = features if shown is None else self._features(gates, shown)
-                prediction = self.parts.network.head(features, training=False)
-                loss = weights * self.batch.row_losses(self.parts.model, prediction) + correlation
-            return loss + weights * self._distillation(prediction) if self.has_answers else loss
+                prediction = self.parts.network.from_features(features)
+                loss = weights * self.batch.row_losses(prediction) + correlation
+            return loss + weights * self._distillation(prediction) if self.taught else loss
 
         def objective(draws: list[Tensor]) -> list[Tensor]:
             losses = ops.stack([selection_loss(gates) for gates in draws])
@@ -296,7 +312,7 @@ class Percolation(_Transfer):
         self.aux = self._gated(selected * self._keep_gates())
         self.lesson = self._ask_teacher()
 
-    def losses(self, x: Nest) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def losses(self, x: Nest) -> tuple[Nest, Tensor, dict[str, Tensor]]:
         features, prediction = self.parts.network(
             x, aux=self.aux, frozen=self.frozen, training=True
         )
@@ -321,15 +337,15 @@ class FineTuning(_Transfer):
         asks = self.settings.pretrains and (batch.aux is not None or stage.follows_itself)
         self.lesson = self._ask_teacher() if asks and self.settings.distillation_weight else None
 
-    def losses(self, x: Nest) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def losses(self, x: Nest) -> tuple[Nest, Tensor, dict[str, Tensor]]:
         features, prediction = self.parts.network(x, training=True)
         terms = {"task_loss": self.batch.task_loss(self.parts.model, prediction)}
-        if self.has_answers or self.lesson is not None:
+        if self.taught or self.lesson is not None:
             terms["distillation_loss"] = ops.mean(self._distillation(prediction, self.lesson))
         if self.lesson is not None:
             distance = self._feature_losses(features, self.lesson)
-            if self.has_answers:
-                distance *= 1 - self.batch.answered
+            if self.taught:
+                distance *= 1 - sum(t.answered for t in self.taught) / len(self.batch.targets)
             weight = _FEATURES_IN_FINE_TUNING * self.settings.distillation_weight
             terms["feature_loss"] = weight * ops.mean(distance)
         return prediction, sum(terms.values()), terms

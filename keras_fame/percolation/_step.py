@@ -24,7 +24,7 @@ LOG_KEYS = (
 )
 
 
-def take_step(parts: Parts, stage: Stage, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+def take_step(parts: Parts, stage: Stage, batch: Batch) -> tuple[Nest, Tensor, dict[str, Tensor]]:
     """Train one step of this stage. Return prediction, loss and logs."""
     phase, optimizer = PHASE_TYPES[stage.phase](parts, batch, stage), parts.model.optimizer
     noise: dict[Any, Tensor] = {}
@@ -70,6 +70,17 @@ def _apply(parts: Parts, gradients: list[Tensor], weights: list[keras.Variable])
     optimizer.apply(gradients, weights)
     for weight, old, share in before:
         weight.assign(old + share * (weight - old) if share else old)
+
+
+def output_losses(output: Nest) -> list[keras.Metric]:
+    """Return a running mean for each named output's loss, in the order of the sorted names."""
+    names = sorted(output) if isinstance(output, dict) else []
+    if taken := [name for name in names if f"{name}_loss" in LOG_KEYS]:
+        raise ValueError(
+            f"An output cannot be named {taken[0]!r}, because the logs hold a `{taken[0]}_loss` "
+            "already. Rename it."
+        )
+    return [keras.metrics.Mean(name=f"{name}_loss", dtype="float32") for name in names]
 
 
 class TrainingLogs(keras.metrics.Metric):

@@ -21,7 +21,7 @@ def spoiled(array, value):
     ("x", "y", "options", "message"),
     [
         ({"x": X, "z": Z}, Y, {}, "keys.*'z'"),
-        (ROWS((INPUTS, {"price": Y})).batch(8), None, {}, "one array of targets"),
+        (ROWS((INPUTS, (Y, Y))).batch(8), None, {}, "one array of targets"),
         ({"main": X, "auxiliary": Z}, Y, {}, "keys.*auxiliary"),
         ({"main": X, "aux": Z[:9]}, Y, {}, "same, positive number of rows.*'x.aux': 9"),
         (INPUTS, Y[:9], {}, "same, positive number of rows"),

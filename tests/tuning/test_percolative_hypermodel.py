@@ -165,3 +165,28 @@ def test_a_head_shared_between_trials_is_refused(tmp_path):
 def test_one_model_in_place_of_two_is_refused():
     with pytest.raises(TypeError, match=r"must return `\(main_network, head\)`"):
         hypermodel(lambda hp: networks(hp)[0]).build(keras_tuner.HyperParameters())
+
+
+@pytest.mark.slow
+def test_named_outputs_are_tuned_on_their_own_labels_and_exported_by_name(tmp_path):
+    def build(hp):
+        features = keras.Input((8,))
+        outputs = {"level": Dense(1)(features), "alarm": Dense(2, "softmax")(features)}
+        return networks(hp)[0], keras.Model(features, outputs)
+
+    loss = {"level": "mse", "alarm": "sparse_categorical_crossentropy"}
+    search = PercolativeHyperModel(build, loss, loss_weights={"alarm": 2}, run_eagerly=True, seed=0)
+    known = np.arange(24) < 5
+    inputs = {"main": X, "aux": Z, "has_label": {"level": known}}
+    y = {"level": np.where(known, Y[:, 0], np.nan), "alarm": (Y[:, 0] > 0).astype(int)}
+    result = tune(search, inputs, y, epochs=4, trials=1, verbose=0)
+    best = result.trials.iloc[0]
+    assert best["val_level_loss"] > 0
+    assert best["val_loss"] == pytest.approx(best["val_level_loss"] + 2 * best["val_alarm_loss"])
+
+    keras_fame.export.to_saved_model(result.model, tmp_path / "served", sample=X)
+    loaded = tf.saved_model.load(tmp_path / "served/1")
+    served = loaded.signatures["serving_default"](tf.constant(X))
+    assert set(served) == set(y)
+    for name, expected in result.model(X).items():
+        np.testing.assert_allclose(served[name], expected, atol=1e-5)

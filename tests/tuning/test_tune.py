@@ -92,7 +92,7 @@ def test_nothing_but_diverged_trials_is_an_error():
     ("arguments", "message"),
     [
         ({"trials": 0}, "`trials` must be a positive integer"),
-        ({"validation_split": 0.001}, "leaves none to validate"),
+        ({"validation_split": 0.001}, "none to validate"),
         ({"validation_data": (X, Y)}, "holds out its own rows"),
         ({"y": Y[:7]}, "equally many rows"),
         ({"x": iter(X)}, "For a dataset"),
