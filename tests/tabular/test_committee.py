@@ -52,6 +52,17 @@ def test_teachers_pass_on_what_noisy_labels_hide_from_many_columns():
     assert rmse(taught, x, clean) < 0.7 * rmse(alone, x, clean)
 
 
+def test_a_margin_teaches_a_classifier_that_has_no_unlabelled_rows():
+    random = np.random.default_rng(1)
+    x = random.normal(size=(1100, 40))
+    margin = x @ random.normal(size=40)
+    classifier = FaMeClassifier(steps=4, selection=None, random_state=0)
+    classifier.fit(x[:100], margin[:100] > 0, aux=margin[:100])
+
+    assert classifier.committee_.index[0] == "linear through aux, taught"
+    assert classifier.score(x[100:], margin[100:] > 0) > 0.92
+
+
 def test_rows_with_neither_label_nor_auxiliary_value_change_nothing():
     later = np.r_[X, 30 + 3 * X], np.r_[Y, np.full(100, np.nan)], np.r_[CLEAN, [np.nan] * 100]
     with_them, without = regressor().fit(*later), regressor().fit(X, Y, CLEAN)

@@ -158,10 +158,14 @@ class Sitting:
             rows.weights * np.where(rows.has_label, 1, measured),
         )
         pupils = {name: member for name, member in self.families.items() if name != "average"}
+        # Many rows, labelled or not, teach the other pupils what this one would add.
+        is_scarce = stay and self.labels < MANY_LABELS
+        detour = {"linear through aux": members.through_aux} if is_scarce else {}
         final = {name: each for name, each in votes.items() if len(each.answers)}
         final |= self._vote(
             self._seats({"average": members.average}, main, labels, True)
             + self._seats(pupils, main, lesson, True, TAUGHT)
+            + self._seats(detour, main.beside(aux), labels, True, TAUGHT)
         )
         return self._weighed(
             final, Lesson(list(np.where(known, rows.truth, taught)), lesson.weights)

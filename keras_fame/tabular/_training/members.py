@@ -1,11 +1,12 @@
 """The committee's families of models. Each is a function from examples to a way to answer."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+from sklearn.linear_model import RidgeCV
 from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import ThreadpoolController
 
@@ -96,6 +97,21 @@ def linear(examples: Examples) -> Answer:
     kernel = kernel if directions is None else directions.T @ kernel
     link = examples.task.link(unseen[best], y, weights)
     return lambda rows: link(rows @ kernel + bias)
+
+
+def through_aux(examples: Examples) -> Answer:
+    """A linear model of the auxiliary columns, given what the main columns predict for them.
+
+    Where they carry the effect, each is a far cleaner lesson than a label (Karlsson et al. 2022).
+    It reads only the main features, which come first.
+    """
+    main = int((~examples.is_aux).sum())
+    aux = {name: getattr(examples, name)[..., main:] for name in ("x", "sources", "is_aux")}
+    from_aux = linear(replace(examples, **aux))
+    from_main = RidgeCV(_PENALTIES, alpha_per_target=True)
+    some = examples.sample(max(2_000, 2_000_000 // main))
+    from_main.fit(some.x[:, :main], some.x[:, main:], some.weights)
+    return lambda rows: from_aux(from_main.predict(rows[:, :main]).reshape(len(rows), -1))
 
 
 def extra_trees(examples: Examples) -> Answer:
