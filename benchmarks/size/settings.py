@@ -14,11 +14,13 @@ CANDIDATES = {
         DROPOUT: [
             Setting(0.003, 0.05, 0.2, 0.2),
             Setting(0.005, 0.2, 0.2, 0.1),
+            Setting(0.008, 0.4, 0.2, 0.05),
         ],
         NARROW: [
             Setting(0.005, 0.05, 0.1, 0.1),
             Setting(0.01, 0.05, 0.2, 0),
             Setting(0.01, 0.1, 0.1, 0),
+            Setting(0.01, 0.2, 0.1, 0),
         ],
     },
     "fashion-mnist": {
@@ -38,7 +40,7 @@ CANDIDATES = {
     },
     "cifar10": {
         FAME: [Setting(0.004, 0.1, 0, 0.15, 0.25)],
-        DROPOUT: [Setting(0.004, 0.2, 0, 0.15)],
+        DROPOUT: [Setting(0.004, 0.2, 0, 0.15), Setting(0.006, 0.4, 0, 0.1)],
         NARROW: [Setting(0.006, 0.1, 0, 0), Setting(0.006, 0.05, 0, 0.1)],
     },
 }
