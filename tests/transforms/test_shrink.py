@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from keras import layers
 
-from keras_fame import collapse, shrink
+from keras_fame import collapse, factorize, shrink
 from keras_fame._graph.layers import descendants, is_ours
 from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
 from keras_fame.transforms._shrink.ranks import choose_ranks
@@ -163,6 +163,18 @@ def test_shared_layers_masks_and_several_inputs_survive_saving(tmp_path):
     small = keras.saving.load_model(tmp_path / "small.keras")
     assert small.count_params() == 5 * 24 + 2 * 48 + 24
     assert_same_predictions(small, model, [ids, X], 1e-4)
+
+
+def test_a_factorized_attention_block_is_restored_and_the_layers_around_it_are_cut():
+    entry = keras.Input((3, 24))
+    x = layers.Dense(24, layers.LeakyReLU(), name="before")(entry)
+    x = layers.MultiHeadAttention(1, 4, name="attention")(x, x)
+    model = keras.Model(entry, layers.Dense(24, name="after")(x))
+    noisy = factorize(model, deep=True, include_outputs=True)
+    small = shrink(noisy, 0.85, sample=normal(100, 3, 24))
+    assert small.shrink_report.ranks["after"] >= 4  # What one head of 4 can fill.
+    assert type(small.get_layer("attention")) is layers.MultiHeadAttention
+    assert_same_predictions(small, model, normal(5, 3, 24), 0.05)
 
 
 def test_a_subclassed_model_is_traced_on_the_sample():
