@@ -81,20 +81,22 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--results", type=Path, default=Path("results/size"))
     parser.add_argument("--tasks", nargs="+", choices=list(STEPS), default=list(STEPS))
-    parser.add_argument("--divisors", nargs="+", type=int, default=[1, 3, TUNED_AT, 12])
+    parser.add_argument("--divisors", nargs="+", type=int, default=[1, 3, TUNED_AT, 9])
+    parser.add_argument("--narrow-divisors", nargs="+", type=int, default=[TUNED_AT])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--length", type=int, default=1, help="multiplies the number of steps")
     args = parser.parse_args()
 
-    records = []
+    divisors = {FAME: args.divisors, DROPOUT: args.divisors, NARROW: args.narrow_divisors}
     for name in args.tasks:
         benchmark = Benchmark(Task(name, args.data_dir, args.length * STEPS[name]), args.results)
-        runs = itertools.product(range(args.seeds), args.divisors, (FAME, DROPOUT, NARROW))
-        for seed, divisor, kind in runs:
-            if (kind, divisor) != (NARROW, 1):  # That is the dropout network.
-                records.append(benchmark.result(kind, divisor, seed))
-    report.save(records, args.results)
-    print(report.tables(records))
+        records = [
+            benchmark.result(kind, divisor, seed)
+            for seed, kind in itertools.product(range(args.seeds), divisors)
+            for divisor in divisors[kind]
+        ]
+        report.save(name, records, args.results)
+    print(report.tables(report.load(args.results)))
 
 
 if __name__ == "__main__":

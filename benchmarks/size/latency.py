@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter
 from benchmarks._common import markdown_table
 from benchmarks.size import report
 
-LOADS, ROUNDS, CALLS = 4, 25, 40
+LOADS, ROUNDS, CALLS = 4, 15, 30
 
 
 def loaded(path: Path) -> Interpreter:
@@ -41,10 +41,9 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results/size"))
     parser.add_argument("--out", type=Path, default=Path("docs/benchmarks/size.png"))
     args = parser.parse_args()
-    if not (args.results / "latest.json").exists():
+    if not (records := report.load(args.results)):
         parser.error(f"{args.results} has no results. Run `python -m benchmarks.size` first.")
 
-    records = report.load(args.results)
     times = microseconds([args.results / record["file"] for record in records if "file" in record])
     print(markdown_table(["File", "µs"], [(name, f"{time:.1f}") for name, time in times.items()]))
     report.plot(records, times, args.out)

@@ -17,12 +17,14 @@ TITLES = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-
 Record = dict[str, Any]
 
 
-def save(records: list[Record], folder: Path) -> None:
-    (folder / "latest.json").write_text(json.dumps(records))
+def save(task: str, records: list[Record], folder: Path) -> None:
+    (folder / f"{task}.json").write_text(json.dumps(records))
 
 
 def load(folder: Path) -> list[Record]:
-    return json.loads((folder / "latest.json").read_text())
+    """Return the records of each task's latest run."""
+    paths = (folder / f"{task}.json" for task in TITLES)
+    return [record for path in paths if path.exists() for record in json.loads(path.read_text())]
 
 
 def tables(records: list[Record]) -> str:

@@ -115,16 +115,18 @@ def _slope(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     on, and those would otherwise say nothing. Each output then gets a variance of 1.
     """
     values = values.astype("float64")
-    ends = [lambda p: p] if is_distribution(values) else [lambda p: p, lambda p: 1 - p]
     if not is_probability(values):
         spread = np.sqrt(values.var(axis=0).sum()) or 1
         return lambda y: np.full(y.shape, 1 / spread)
-    stretched = sum(sign * end(values) ** _POWER for sign, end in zip((1, -1), ends, strict=False))
-    spread = np.sqrt(np.var(stretched, axis=0).sum()) or 1
-    return lambda y: sum(
-        _POWER / spread * (end(y.astype("float64")) + _SMALLEST_PROBABILITY) ** (_POWER - 1)
-        for end in ends
-    )
+    # A sigmoid is sure near 1 too, where a softmax has the other classes near 0.
+    upper = 0 if is_distribution(values) else 1
+    stretched = values**_POWER - upper * (1 - values) ** _POWER
+    spread = np.sqrt(stretched.var(axis=0).sum()) or 1
+
+    def near_zero(p: np.ndarray) -> np.ndarray:
+        return _POWER * (p.astype("float64") + _SMALLEST_PROBABILITY) ** (_POWER - 1)
+
+    return lambda y: (near_zero(y) + upper * near_zero(1 - y)) / spread
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
