@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--results", type=Path, default=Path("results/size"))
     parser.add_argument("--tasks", nargs="+", choices=list(STEPS), default=list(STEPS))
-    parser.add_argument("--divisors", nargs="+", type=int, default=[1, 3, TUNED_AT, 9])
+    parser.add_argument("--divisors", nargs="+", type=int, default=[1, TUNED_AT])
     parser.add_argument("--narrow-divisors", nargs="+", type=int, default=[TUNED_AT])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--length", type=int, default=1, help="multiplies the number of steps")
