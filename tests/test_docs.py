@@ -50,7 +50,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 def timed(page):
     is_slow = page.name in ("auxiliary-inputs.md", "estimators.md", "tuning.md")
-    is_slow |= page.name == "several-outputs.md"
+    is_slow |= page.name in ("pretrained.md", "several-outputs.md")
     return pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * is_slow)
 
 

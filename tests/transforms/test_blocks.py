@@ -93,15 +93,19 @@ def test_a_blocks_own_dropout_still_follows_training():
 
 @pytest.mark.parametrize(
     "attention",
-    [lambda: layers.MultiHeadAttention(2, 3), lambda: layers.GroupQueryAttention(3, 4, 2)],
+    [
+        lambda x: layers.MultiHeadAttention(2, 3)(x, value=x, return_attention_scores=True),
+        # In Keras 3.13 this layer cannot return its scores in a Functional model.
+        lambda x: [layers.GroupQueryAttention(3, 4, 2)(x, value=x)],
+    ],
     ids=["multi-head", "grouped"],
 )
 def test_stock_attention_keeps_its_masks_and_scores(attention, tmp_path):
     tokens = keras.Input((3,), dtype="int32")
     x = layers.Embedding(9, 4, mask_zero=True)(tokens)
-    x, scores = attention()(x, value=x, return_attention_scores=True)
+    x, *scores = attention(x)
     pooled = layers.GlobalAveragePooling1D()(x)
-    model = randomized(keras.Model(tokens, [pooled, scores]))
+    model = randomized(keras.Model(tokens, dict(zip("ab", [pooled, *scores], strict=False))))
     noisy = reloaded(factorize(model, include_outputs=True), tmp_path)
     assert len(converted(noisy)) == 4
     assert_same_predictions(noisy, model, TEXT[0])
@@ -119,11 +123,15 @@ def test_stock_attention_keeps_its_masks_and_scores(attention, tmp_path):
     ],
 )
 def test_einsum_dense_keeps_its_kernel_and_penalty(equation, output_shape, bias_axes):
-    def penalty(kernel):
-        return ops.sum(kernel[0] ** 2)
+    class FirstSlice(keras.regularizers.Regularizer):
+        def __call__(self, kernel):
+            return ops.sum(kernel[0] ** 2)
+
+        def get_config(self):
+            return {}
 
     layer = layers.EinsumDense(
-        equation, output_shape, "tanh", bias_axes, kernel_regularizer=penalty
+        equation, output_shape, "tanh", bias_axes, kernel_regularizer=FirstSlice()
     )
     model, x = sequential(layer), normal(2, 3, 4)
     noisy = factorize(model, include_outputs=True)
