@@ -15,7 +15,10 @@ FAME_FORMS: dict[type[keras.Layer], type[keras.Layer]] = {
     keras.layers.Conv2D: FaMeConv2D,
     keras.layers.Conv3D: FaMeConv3D,
 }
-DEEP_FORMS = {**FAME_FORMS, keras.layers.EinsumDense: FaMeEinsumDense}
+DEEP_FORMS: dict[type[keras.Layer], type[keras.Layer]] = {
+    **FAME_FORMS,
+    keras.layers.EinsumDense: FaMeEinsumDense,
+}
 """With the form that only `factorize(deep=True)` gives."""
 _LOOKUPS = (keras.layers.IntegerLookup, keras.layers.StringLookup, keras.layers.TextVectorization)
 _CALLABLE_SETTINGS = ("activation", "initializer", "regularizer", "constraint")

@@ -58,7 +58,8 @@ class FaMeEinsumDense(FaMeLayer):
     def __init__(
         self, equation: str, output_shape: Any, bias_axes: str | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(**kwargs | {"use_bias": bias_axes is not None})
+        kwargs["use_bias"] = bias_axes is not None
+        super().__init__(**kwargs)
         self.equation = equation
         self.partial_output_shape = tuple(output_shape)
         self.bias_axes = bias_axes
