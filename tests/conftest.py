@@ -21,6 +21,12 @@ if keras.backend.backend() == "tensorflow":
     )
 
 
+@pytest.fixture(scope="session")
+def strategy():
+    """One for the process: a second would give its own reductions the keys of the first's."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
 @pytest.fixture(autouse=True)
 def _fresh_keras():
     keras.utils.set_random_seed(0)

@@ -88,10 +88,9 @@ def test_the_switch_overrides_training_and_is_restored():
 
 @both_generators
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="uses tf.distribute")
-def test_replicas_draw_independent_noise(width):
+def test_replicas_draw_independent_noise(width, strategy):
     import tensorflow as tf
 
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     with strategy.scope():
         layer = MultiplicativeNoise(1.0, seed=0)
 

@@ -35,14 +35,12 @@ def six_updates_in_numpy():
 
 
 @pytest.mark.parametrize("how", ["plain", "fused", "mirrored"])
-def test_the_momentum_ramps_in_every_update(how):
+def test_the_momentum_ramps_in_every_update(how, request):
     if (how, BACKEND) in [("fused", "torch"), ("mirrored", "torch"), ("mirrored", "jax")]:
         pytest.skip("this backend does not offer it")
     scope = contextlib.nullcontext()
     if how == "mirrored":
-        import tensorflow as tf
-
-        scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope()
+        scope = request.getfixturevalue("strategy").scope()
     with scope:
         fused = {"steps_per_execution": 3, "jit_compile": True} if how == "fused" else {}
         model = linear_model(**fused)

@@ -172,8 +172,7 @@ def test_a_model_that_has_predicted_can_still_be_fitted():
 
 
 @pytest.mark.slow
-def test_replicas_draw_different_noise_and_keep_identical_gates():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def test_replicas_draw_different_noise_and_keep_identical_gates(strategy):
     with strategy.scope():
         main = FaMeDense(8, noise_stddev=0.3, seed=1)
         model = make(main, compile={"run_eagerly": False, "metrics": ["mae"]})

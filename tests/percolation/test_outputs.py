@@ -169,8 +169,8 @@ def test_a_py_dataset_with_a_teacher_trains_saves_and_goes_on(tmp_path):
 
 
 @pytest.mark.slow
-def test_replicas_agree_with_one_device_on_each_outputs_loss():
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+def test_replicas_agree_with_one_device_on_each_outputs_loss(strategy):
+    with strategy.scope():
         model = still(compile={"run_eagerly": False})
     inputs = {"main": X, "has_label": HAS}
     logs = fit(model, inputs, Y, epochs=1, batch_size=8, validation_data=(inputs, Y))
