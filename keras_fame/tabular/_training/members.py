@@ -63,6 +63,10 @@ class Examples:
 Member = Callable[[Examples], Answer]
 
 
+def _affordable_rows(values_per_row: int) -> int:
+    return max(2_000, 2_000_000 // values_per_row)
+
+
 def average(examples: Examples) -> Answer:
     """The same answer for every row. Its weight pulls the others back where they overfit."""
     mean = np.average(examples.y, axis=0, weights=examples.weights)
@@ -71,7 +75,7 @@ def average(examples: Examples) -> Answer:
 
 def linear(examples: Examples) -> Answer:
     """Ridge regression, with the penalty that best predicts held-out blocks."""
-    examples = examples.sample(max(2_000, 2_000_000 // examples.x.shape[1]))
+    examples = examples.sample(_affordable_rows(examples.x.shape[1]))
     x, y, weights = examples.x, examples.y, examples.weights
     directions = None
     if x.shape[1] > _MOST_DIRECTIONS:
@@ -109,7 +113,7 @@ def through_aux(examples: Examples) -> Answer:
     aux = {name: getattr(examples, name)[..., main:] for name in ("x", "sources", "is_aux")}
     from_aux = linear(replace(examples, **aux))
     from_main = RidgeCV(_PENALTIES, alpha_per_target=True)
-    some = examples.sample(max(2_000, 2_000_000 // main))
+    some = examples.sample(_affordable_rows(main))
     from_main.fit(some.x[:, :main], some.x[:, main:], some.weights)
     return lambda rows: from_aux(from_main.predict(rows[:, :main]).reshape(len(rows), -1))
 
@@ -132,7 +136,7 @@ def boosting(examples: Examples) -> Answer:
     task = examples.task
     if task.outputs > _MOST_BOOSTED_OUTPUTS:
         raise TooCostlyError(f"it takes at most {_MOST_BOOSTED_OUTPUTS} classes or targets")
-    examples = examples.sample(max(2_000, 2_000_000 // examples.x.shape[1] // task.free_outputs))
+    examples = examples.sample(_affordable_rows(examples.x.shape[1] * task.free_outputs))
     threads = ThreadpoolController()  # They cost more than they save on so few values.
 
     def fitted(y: np.ndarray) -> HistGradientBoostingRegressor:
