@@ -9,7 +9,7 @@ import keras
 
 from keras_fame._graph.layers import descendants, is_ours
 from keras_fame._graph.walk import is_graph
-from keras_fame.layers.internal import Path
+from keras_fame.layers.internal import Path, leaves
 
 
 def replaceable_parts(block: keras.Layer) -> dict[Path, keras.Layer]:
@@ -44,30 +44,23 @@ def _held(layer: keras.Layer, path: Path) -> Iterator[tuple[Path, keras.Layer]]:
     """Yield every layer inside this one with a path to it, parents first."""
     if _is_closed(layer):
         return
-    for place, value in _leaves(_attributes(layer), path):
+    for place, value in _attributes(layer):
         if isinstance(value, keras.Layer):
-            yield place, value
-            yield from _held(value, place)
+            yield path + place, value
+            yield from _held(value, path + place)
 
 
 def _own_weights(layer: keras.Layer) -> list[keras.Variable]:
     if _is_closed(layer):
         return layer.weights
-    leaves = _leaves(_attributes(layer), ())
-    return [value for _, value in leaves if isinstance(value, keras.Variable)]
+    return [value for _, value in _attributes(layer) if isinstance(value, keras.Variable)]
 
 
-def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if not isinstance(value, dict | list | tuple):
-        yield path, value
-        return
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(key, str | int):
-            yield from _leaves(item, (*path, key))
-
-
-def _attributes(layer: keras.Layer) -> dict[str, Any]:
-    return {key: value for key, value in vars(layer).items() if key not in _bookkeeping()}
+def _attributes(layer: keras.Layer) -> Iterator[tuple[Path, Any]]:
+    """Yield what the layer's own code put in it, under paths that a config can hold."""
+    for path, value in leaves(layer):
+        if path[0] not in _bookkeeping() and all(isinstance(key, str | int) for key in path):
+            yield path, value
 
 
 @functools.cache

@@ -1,13 +1,13 @@
 """Reading and copying single layers."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
 
 from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
-from keras_fame.layers.internal import FaMeEinsumDense
+from keras_fame.layers.internal import FaMeEinsumDense, leaves
 
 FAME_FORMS: dict[type[keras.Layer], type[keras.Layer]] = {
     keras.layers.Dense: FaMeDense,
@@ -31,17 +31,10 @@ def check_model(model: Any) -> None:
 
 def descendants(layer: keras.Layer) -> list[keras.Layer]:
     """Return the layer and every layer inside it, parents first."""
-    children = layer.layers if isinstance(layer, keras.Model) else _layers_in(vars(layer))
+    held = (value for _, value in leaves(layer) if isinstance(value, keras.Layer))
+    children = layer.layers if isinstance(layer, keras.Model) else held
     below = (found for child in dict.fromkeys(children) for found in descendants(child))
     return list(dict.fromkeys([layer, *below]))
-
-
-def _layers_in(value: Any) -> Iterator[keras.Layer]:
-    if isinstance(value, keras.Layer):
-        yield value
-    elif isinstance(value, dict | list | tuple | set):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _layers_in(item)
 
 
 def live_config(layer: keras.Layer) -> dict[str, Any]:
@@ -71,8 +64,8 @@ def from_settings(
             return type(layer).from_config(settings(layer))
     except (NotImplementedError, TypeError, ValueError) as error:
         raise ValueError(
-            f"{describe(layer)} cannot be copied. Give it a `get_config` and a `from_config` that "
-            f"rebuild it. The failure was: {error}"
+            f"{describe(layer)} cannot be copied. Let its `__init__` pass `**kwargs` on to Keras, "
+            f"and give it a `get_config` that rebuilds it. The failure was: {error}"
         ) from error
 
 

@@ -8,9 +8,7 @@ import keras
 from keras import ops
 
 from keras_fame._types import Nest, Shape
-
-Path = tuple[str | int, ...]
-"""The attribute names, indices and keys that lead from a block to a layer inside it."""
+from keras_fame.layers._attributes import Path, install
 
 
 @keras.saving.register_keras_serializable("keras_fame")
@@ -77,62 +75,6 @@ class FaMeBlock(keras.layers.Layer):
         )
         paths = map(tuple, config.pop("paths"))
         return cls(block, dict(zip(paths, parts, strict=True)), **config)
-
-
-def install(block: keras.Layer, parts: Mapping[Path, keras.Layer]) -> bool:
-    """Put each part in place of the layer at its path. Return whether every path led to one."""
-    found = {path: _layer_at(block, path) for path in parts}
-    _substitute(block, {id(old): parts[path] for path, old in found.items() if old}, set())
-    return all(found.values())
-
-
-def _layer_at(value: Any, path: Path) -> keras.Layer | None:
-    for key in path:
-        value = _entries(value).get(key)
-    return value if isinstance(value, keras.Layer) else None
-
-
-def _entries(value: Any) -> dict[Any, Any]:
-    if isinstance(value, keras.Layer):
-        return dict(vars(value))
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    return dict(value) if isinstance(value, dict) else {}
-
-
-def _substitute(value: Any, new: dict[int, keras.Layer], seen: set[int]) -> Any:
-    """Return `value` with the new layers wherever it held the old, Keras's own lists included."""
-    if id(value) in new:
-        return new[id(value)]
-    if isinstance(value, tuple):
-        items = [_substitute(item, new, seen) for item in value]
-        is_same = all(item is old for item, old in zip(items, value, strict=True))
-        return value if is_same else getattr(value, "_make", tuple)(items)
-    if id(value) in seen:
-        return value
-    seen.add(id(value))
-    # Dicts go last: TensorFlow keeps one of the attributes, and follows a change only against it.
-    entries = _entries(value)
-    for key in sorted(entries, key=lambda key: isinstance(entries[key], dict)):
-        old = _entries(value)[key]
-        if (item := _substitute(old, new, seen)) is old:
-            continue
-        # A built layer and its containers refuse additions, so a replacement goes to their bases.
-        if isinstance(value, keras.Layer):
-            _set_attribute(value, key, item)
-        elif isinstance(value, list):
-            list.__setitem__(value, key, item)
-        else:
-            dict.__setitem__(value, key, item)
-    return value
-
-
-def _set_attribute(layer: keras.Layer, name: str, value: Any) -> None:
-    attributes = vars(layer)
-    for key, record in list(attributes.items()):
-        if isinstance(record, dict) and name in record:
-            attributes[key] = dict(record)  # TensorFlow's record of attributes refuses them too.
-    super(keras.Layer, layer).__setattr__(name, value)
 
 
 def _as_symbolic(x: Any) -> Any:

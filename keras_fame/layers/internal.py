@@ -1,8 +1,9 @@
 """What this package shares with the rest of keras-fame. None of it is public."""
 
+from keras_fame.layers._attributes import Path, install, leaves
 from keras_fame.layers._aux_gate import apply_gates, standardize
 from keras_fame.layers._base import FaMeLayer
-from keras_fame.layers._block import FaMeBlock, Path, install
+from keras_fame.layers._block import FaMeBlock
 from keras_fame.layers._einsum_dense import FaMeEinsumDense, KernelAxes
 from keras_fame.layers._noisy import NoisyLayer
 
@@ -15,5 +16,6 @@ __all__ = [
     "Path",
     "apply_gates",
     "install",
+    "leaves",
     "standardize",
 ]

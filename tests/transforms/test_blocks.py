@@ -339,3 +339,16 @@ def test_a_block_that_is_loaded_alone_has_its_fame_layers_from_the_first_call():
     again = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(block))
     again(normal(2, 3, 4))
     assert sum(map(is_ours, descendants(again.block))) == len(ENCODER)
+
+
+def test_a_block_whose_constructor_takes_no_keras_arguments_is_told_to():
+    class Bare(keras.Layer):
+        def __init__(self, units):
+            super().__init__()
+            self.inner = layers.Dense(units)
+
+        def call(self, x):
+            return self.inner(x)
+
+    with pytest.raises(ValueError, match=r"Let its `__init__` pass `\*\*kwargs` on"):
+        factorize(sequential(Bare(4), layers.Dense(2)))
