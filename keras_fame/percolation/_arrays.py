@@ -26,7 +26,7 @@ def is_array_input(x: Nest) -> bool:
 
 def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
     """Return NumPy arrays with one row count, and no "has_label" if every row has one."""
-    if y is None or isinstance(y, tuple) or (isinstance(y, Mapping) and not y):
+    if y is None or _is_by_position(y, x) or (isinstance(y, Mapping) and not y):
         raise ValueError(
             "`y` must be one array of targets, or a dict with one for each of the head's outputs. "
             f"Received: {type(y).__name__}"
@@ -51,6 +51,13 @@ def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
     if mask is not None and all(map(np.all, keras.tree.flatten(x["has_label"]))):
         del x["has_label"]
     return rows
+
+
+def _is_by_position(y: Nest, x: Nest) -> bool:
+    """Whether `y` has an array for each output, as Keras takes it, rather than for each row."""
+    if not (isinstance(y, list) and all(getattr(part, "shape", ()) for part in y)):
+        return isinstance(y, tuple)
+    return len(y) != len(keras.tree.flatten(as_bundle(x)["main"])[0])
 
 
 def row_count(rows: Rows) -> int:

@@ -15,7 +15,7 @@ from keras_fame._types import Nest
 from keras_fame._validation import check_count
 from keras_fame.layers import AuxGate
 from keras_fame.percolation import _answers, _arrays
-from keras_fame.percolation._batch import KEYS, as_bundle, is_bundle
+from keras_fame.percolation._batch import as_bundle, is_bundle
 from keras_fame.percolation._judge import LEAST_DISTINCT_ROWS
 from keras_fame.percolation._outputs import Output, check_names
 
@@ -34,13 +34,15 @@ class TrainingData:
         aux_patterns: Hashes of those rows' auxiliary input, up to as many as selection asks for.
         bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
         has_named_targets: Whether `y` or its mask is a dict, once `specs` has run.
+        has_unlabelled_rows: Whether `x` has a "has_label", likewise.
     """
 
     def __init__(
         self, x: Any, y: Any, seed: int, steps_per_call: int, options: dict[str, Any]
     ) -> None:
         self.options = options = dict(options)
-        self.steps, self.has_named_targets = options["steps_per_epoch"], False
+        self.steps = options["steps_per_epoch"]
+        self.has_named_targets = self.has_unlabelled_rows = False
         self.labelled_rows: Counter[str | None] = Counter()
         self.answered_rows: Counter[str | None] = Counter()
         batch_size, sample_weight = options.pop("batch_size"), options.pop("sample_weight")
@@ -106,6 +108,7 @@ class TrainingData:
         _check_targets(first[1])
         by_output = (first[1], as_bundle(first[0]).get("has_label"))
         self.has_named_targets = any(isinstance(value, Mapping) for value in by_output)
+        self.has_unlabelled_rows = by_output[1] is not None
         self.bare_keys = self.bare_keys or _bare_keys(first[0])
         declared = source.element_spec[0] if isinstance(source, tf.data.Dataset) else first[0]
 
@@ -199,31 +202,6 @@ _NO_LABEL = (
     'No row has a label. Mark at least one as True in "has_label", or pass answers as "teacher".'
 )
 _NO_TARGETS = 'A dataset must yield tuples: ({"main": ..., "aux": ...}, targets).'
-
-
-def check_keys(keys: list[Any], main: Nest, must_be_wrapped: bool) -> None:
-    """Refuse the keys of a dict that would be taken for the main input, if one may be mistyped.
-
-    `main` is what the main network is known to take.
-    """
-    if not keys or (isinstance(main, dict) and set(keys) == set(main)):
-        return
-    if must_be_wrapped or set(keys) & set(KEYS):
-        raise ValueError(
-            f'`x` takes the key "main", and optionally any of {KEYS[1:]}. If the main input is '
-            f'itself a dict, pass {{"main": that_dict}}. Received: a dict with the keys {keys}'
-        )
-
-
-def check_same_aux(known: Nest, given: Nest) -> None:
-    def widths(aux: Nest) -> Nest:
-        return keras.tree.map_structure(lambda z: z.shape[-1] or 1, aux)
-
-    if widths(known) != widths(given):
-        raise ValueError(
-            f'The model was built for "aux" with {widths(known)} columns. Pass the same, or create '
-            f"a new model. Received: {widths(given)} columns"
-        )
 
 
 def _bare_keys(x: Any) -> list[Any]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import losses, ops
 
 from keras_fame._types import Tensor
@@ -77,6 +78,14 @@ class Divergence:
         """Return a factor above 1 for many classes, of whose loss one column explains less."""
         classes = prediction.shape[self.axis] if self.is_entropy and not self.is_binary else 2
         return math.sqrt(math.log2(max(classes or 2, 2)))
+
+    def by_class(self, y: Tensor, prediction: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Return a class for each label, and a matrix with its predicted probabilities."""
+        probabilities = np.exp(self._log(ops.cast(prediction, "float32")))
+        classes = np.asarray(ops.cast(y, "float32"))
+        if not self.is_binary and classes.shape == tuple(prediction.shape):
+            classes = classes.argmax(axis=self.axis)
+        return classes.round().ravel(), probabilities.reshape(-1, probabilities.shape[-1])
 
     def _log(self, prediction: Tensor, temperature: float = 1.0) -> Tensor:
         """Return log-probabilities with the classes on the last axis."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,11 +10,12 @@ import numpy as np
 
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _answers, _arrays, _callbacks, _columns, _data, _step
+from keras_fame.percolation import _arrays, _callbacks, _checks, _columns, _data, _step
 from keras_fame.percolation._batch import Batch, as_bundle, is_bundle, layer_losses, replicas
 from keras_fame.percolation._judge import Judge
 from keras_fame.percolation._network import Branch, Network
-from keras_fame.percolation._outputs import Output, check_names, named_outputs
+from keras_fame.percolation._one_class import warn_of_one_class
+from keras_fame.percolation._outputs import Output, named_outputs
 from keras_fame.percolation._phases import Parts, Stage
 from keras_fame.percolation._schedule import (
     FINE_TUNING,
@@ -24,6 +25,7 @@ from keras_fame.percolation._schedule import (
     divide_epochs,
 )
 from keras_fame.percolation._settings import Settings
+from keras_fame.percolation._state import State
 from keras_fame.percolation._teacher import Teacher
 
 _NETWORKS = ("main_network", "head", "aux_network", "percolative_network")
@@ -65,7 +67,8 @@ class PercolativeModel(keras.Model):
             distance to its nearest neighbour in the batch, and twice as far before percolation.
             0 saves a pass.
         main_dropout: The share of rows whose main features are hidden before percolation, so that
-            the auxiliary input has to explain them.
+            the auxiliary input has to explain them. With 1 and `selection=None`, that input
+            teaches alone in every row that has it.
         main_learning_rate_factor: Scales the updates of `main_network`, for a pretrained one.
         normalize_losses: Whether feature distances and the gates' loss are made independent of
             the features' and targets' scales. The paper uses them raw.
@@ -84,6 +87,8 @@ class PercolativeModel(keras.Model):
         model.predict(x)
         ```
     """
+
+    train_function: Any
 
     def __init__(
         self,
@@ -136,7 +141,7 @@ class PercolativeModel(keras.Model):
         self._schedule = Schedule(name="schedule")
         self._logs = _step.TrainingLogs()
         self._output_losses: list[keras.Metric] = []
-        self._state = _State(default_percolative=percolative_network is None)
+        self._state = State(default_percolative=percolative_network is None)
 
     @property
     def phase(self) -> str:
@@ -279,17 +284,33 @@ class PercolativeModel(keras.Model):
         self._prepare(data, epochs - initial_epoch)
         if is_first:
             state.columns = columns
-        return super().fit(callbacks=_callbacks.around(callbacks, self._parts()), **data.options)
+        teaches_itself = data.has_unlabelled_rows and not self.percolated
+        history = super().fit(callbacks=_callbacks.around(callbacks, self._parts()), **data.options)
+        if teaches_itself and self.percolated and self._settings.distillation_weight:
+            warn_of_one_class(self._network, self._outputs(), data.options["x"])
+        return history
 
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
         if self.distribute_strategy.num_replicas_in_sync > 1:
             x = _arrays.with_numeric_flags(x)
-        return super().evaluate(x, *args, **kwargs)
+        if isinstance(sample_weight, Mapping) and isinstance(y, Mapping):  # Keras wants every name.
+            sample_weight = {**{name: np.ones(len(y[name])) for name in y}, **sample_weight}
+        return super().evaluate(x, y, batch_size, verbose, sample_weight, *args, **kwargs)
 
     def _prepare(self, data: _data.TrainingData, epochs: int) -> None:
         """Check the data, and only then build the model and, in a first `fit`, plan its phases."""
         schedule, specs = self._schedule, data.specs()
-        self._check_entries(specs, data)
+        main = self._state.specs.get("main", self._network.own_input())
+        _checks.check_entries(self._parts(), main, specs, data)
         shares = self._settings.shares(has_aux="aux" in specs)
         lengths = None if schedule.is_planned() else divide_epochs(epochs, shares)
         if data.has_named_targets:  # Only a built head tells its names.
@@ -305,7 +326,7 @@ class PercolativeModel(keras.Model):
                 )
         with self.distribute_strategy.scope():
             self._build_from({"main": specs["main"]})
-            self._check_outputs(specs, data, is_first=lengths is not None)
+            _checks.check_outputs(self._parts(), self._outputs(), self._state.output, specs, data)
             self._build_from(specs)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
@@ -321,40 +342,6 @@ class PercolativeModel(keras.Model):
         schedule.labelled_rows.assign(data.known_rows)
         schedule.steps_per_epoch.assign(data.steps)
 
-    def _check_outputs(
-        self, specs: dict[str, Nest], data: _data.TrainingData, is_first: bool
-    ) -> None:
-        """Refuse targets and answers that do not fit the built head, and an untaught output."""
-        outputs = self._outputs()
-        if not data.has_named_targets:
-            check_names(outputs, specs, np.zeros(0), None)
-        for output in outputs:
-            if (answers := output.of(specs.get("teacher"))) is not None:
-                _answers.check_shape(answers, output.of(self._state.output).shape)
-            is_taught = self._settings.distillation_weight and data.answered_rows[output.name]
-            if is_first and output.weight and output.name in data.unlabelled and not is_taught:
-                raise ValueError(
-                    f"No row has a label or a teacher's answer for the output {output.name!r}, so "
-                    "it would stay untrained. Label some rows, or give it 0 in `loss_weights`."
-                )
-
-    def _check_entries(self, specs: dict[str, Nest], data: _data.TrainingData) -> None:
-        """Refuse a mistyped key, and "aux" that comes or goes in the middle of the schedule."""
-        teaches = not self.percolated and any(self._settings.phase_fractions[:FINE_TUNING])
-        main = self._state.specs.get("main", self._network.own_input())
-        _data.check_keys(data.bare_keys, main, must_be_wrapped=teaches)
-        if teaches and self._gate.built and "aux" not in specs:
-            raise ValueError(
-                'The model was started with "aux", so until percolation has ended `fit` needs '
-                'x={"main": ..., "aux": ...}. Received: no "aux"'
-            )
-        started = self._schedule.is_planned() and self._settings.pretrains
-        if started and "aux" in specs and not self._gate.built:
-            raise ValueError(
-                'The model was started without "aux", so it has no branch that could learn from '
-                "it. Leave it out, or create a new model."
-            )
-
     def make_train_function(self, force: bool = False) -> None:
         """Install the current stage's step. Each is traced once, with its weights fixed then."""
         state, schedule = self._state, self._schedule
@@ -368,8 +355,10 @@ class PercolativeModel(keras.Model):
         state.evaluating = False
         if state.stage not in state.train_functions:
             super().make_train_function(force=True)
+            if state.stage.phase < PERCOLATION:
+                self.train_function = self._network.with_quick_statistics(self.train_function)
             state.train_functions[state.stage] = self.train_function
-        self.train_function: Any = state.train_functions[state.stage]
+        self.train_function = state.train_functions[state.stage]
 
     def make_test_function(self, force: bool = False) -> None:
         self._state.evaluating = True
@@ -443,7 +432,7 @@ class PercolativeModel(keras.Model):
         if "aux" not in specs:
             return
         if "aux" in known:
-            _data.check_same_aux(known["aux"], specs["aux"])
+            _checks.check_same_aux(known["aux"], specs["aux"])
             return
         network.branch(self._state.features, aux=self._gate(specs["aux"]))
         self._judge.make_room(len(self._gate.names))
@@ -493,23 +482,6 @@ class PercolativeModel(keras.Model):
         config = {"robust_selection": False, **config}  # An earlier file goes on as it began.
         networks = {name: config[name] for name in _NETWORKS}
         return cls(**config | keras.saving.deserialize_keras_object(networks, custom_objects))
-
-
-@dataclasses.dataclass
-class _State:
-    """Python values that Keras should neither track nor save."""
-
-    default_percolative: bool
-    specs: dict[str, Nest] = dataclasses.field(default_factory=dict)
-    columns: list[str] | None = None
-    features: Tensor = None
-    output: Nest = None
-    compiled: dict[str, Any] = dataclasses.field(default_factory=dict)
-    outputs: tuple[Output, ...] = ()
-    train_functions: dict[Stage, Any] = dataclasses.field(default_factory=dict)
-    stage: Stage = dataclasses.field(default_factory=Stage)
-    unlabelled: frozenset[str | None] = frozenset()
-    evaluating: bool = False
 
 
 def _offset(seed: int | None, offset: int) -> int | None:

@@ -17,7 +17,7 @@ def move_towards_error(loss: Callable[[Nest], Tensor], x: Nest, share: float) ->
     crowd a few dimensions therefore move little, and those in many dimensions further.
     """
     leaves = keras.tree.flatten(x)
-    floats = {i: ops.cast(v, "float32") for i, v in enumerate(leaves) if v.dtype.is_floating}
+    floats = {i: ops.cast(v, "float32") for i, v in enumerate(leaves) if "float" in ops.dtype(v)}
     if not share or not floats:
         return x
     spread, standardized = {}, []

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from keras_fame._graph.layers import descendants
 from keras_fame._noise import force_noise
 from keras_fame._types import Nest, Shape, Tensor
 from keras_fame.layers import FaMeDense
@@ -17,6 +18,7 @@ from keras_fame.percolation._batch import per_row
 
 _NOISE = 0.5
 _AUX_UNITS = 64
+_QUICK_MOMENTUM = 0.9
 
 
 class Branch(keras.layers.Layer):
@@ -50,8 +52,7 @@ class Branch(keras.layers.Layer):
         parts = aux if self.aux_network is None else self.aux_network(aux, training=training)
         h = _side_by_side(keras.tree.flatten(parts), tuple(features.shape))
         h = self.projection(h if self.hidden is None else self.hidden(h, training=training))
-        largest = [ops.max(ops.abs(_flat(z)), axis=1) for z in keras.tree.flatten(aux)]
-        present = ops.cast(functools.reduce(ops.add, largest) > 0, features.dtype)
+        present = ops.cast(has_input(aux), features.dtype)
         if shown is not None:
             features = features * per_row(ops.cast(shown, features.dtype), features)
         return features + tf.math.multiply_no_nan(ops.cast(h, features.dtype), per_row(present, h))
@@ -171,10 +172,36 @@ class Network(keras.Model):
         regularized = [(w, w) for w in self.trainable_weights if w.regularizer is not None]
         return keras.StatelessScope(regularized, collect_losses=True)
 
+    def with_quick_statistics(self, train: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `train` with batch normalization that follows the last ten batches or so.
+
+        The network teaches in inference mode. Under Keras's momentum its statistics lag a hundred
+        steps behind its weights, and it then names one class for most rows.
+        """
+        norms = (x for x in descendants(self) if isinstance(x, keras.layers.BatchNormalization))
+        slow = {norm: norm.momentum for norm in norms if norm.momentum > _QUICK_MOMENTUM}
+
+        def quick(*args: Any) -> Any:
+            for norm in slow:
+                norm.momentum = _QUICK_MOMENTUM
+            try:
+                return train(*args)
+            finally:
+                for norm, momentum in slow.items():
+                    norm.momentum = momentum
+
+        return quick if slow else train
+
     def trained_weights(self, frozen: Collection[str]) -> list[keras.Variable]:
         names = [name for name in ("main", "branch", "percolative", "head") if name not in frozen]
         weights = {id(w): w for name in names for w in getattr(self, name).trainable_weights}
         return list(weights.values())
+
+
+def has_input(aux: Nest) -> Tensor:
+    """Return which rows of the gated auxiliary input are not all zero."""
+    largest = [ops.max(ops.abs(_flat(z)), axis=1) for z in keras.tree.flatten(aux)]
+    return functools.reduce(ops.add, largest) > 0
 
 
 def _initializer(seed: int | None, offset: int, scale: float = 1.0) -> keras.Initializer:

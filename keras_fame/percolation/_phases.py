@@ -20,7 +20,7 @@ from keras_fame.layers.internal import apply_gates, standardize
 from keras_fame.percolation import _schedule, _selection
 from keras_fame.percolation._batch import Batch, Target, layer_losses, total
 from keras_fame.percolation._judge import Judge
-from keras_fame.percolation._network import Network
+from keras_fame.percolation._network import Network, has_input
 from keras_fame.percolation._settings import Settings
 from keras_fame.percolation._teacher import Teacher
 from keras_fame.regularizers import CorrelationPenalty, GatePenalty
@@ -36,6 +36,9 @@ _TEACHER_ON_LABELLED = 0.5
 _SELF_TEACHING, _FEATURES_IN_FINE_TUNING = 0.75, 0.125
 """The weights of two further terms, as shares of `distillation_weight`."""
 _GUESS_TEMPERATURE = 0.7
+_MOST_SELF_TEACHING = 1.5
+"""Under a weight `w`, sharpened guesses multiply a lean towards one class by `w / (1 + w) / T`,
+with `T` the temperature. Above 1, the lean grows until every row gets that class."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,16 @@ class Phase:
             return None
         return apply_gates(self.parts.gate, self._standardized, gates)
 
+    def _shown(self, aux: Nest, otherwise: Tensor = None) -> Tensor:
+        """With `main_dropout=1`, only rows without auxiliary input show their main features."""
+        if aux is None or self.settings.main_dropout < 1:
+            return otherwise
+        return 1 - ops.cast(has_input(aux), "float32")
+
+    def _ask(self, aux: Nest) -> tuple[Tensor, Nest]:
+        """Return the features and the prediction for whole rows, without noise."""
+        return self.parts.network(self.batch.main, aux=aux, shown=self._shown(aux), training=False)
+
     @cached_property
     def _standardized(self) -> Nest:
         return standardize(self.parts.gate, self.batch.aux)
@@ -170,14 +183,14 @@ class Pretraining(Phase):
             self.held = parts.judge.held(batch.aux) * self.known * self._is_undecided()
             self.aux = self._gated(self.gates * (1 - self.held[:, None]))
             shown = self._keep((batch.rows,), self.settings.main_dropout)
-            self.shown = ops.maximum(shown, self.held)
+            self.shown = self._shown(self.aux, otherwise=ops.maximum(shown, self.held))
         self.guessed = [
             t for t in batch.targets if t.has_label is not None and t.output.divergence.is_entropy
         ]
         if self.guessed and self.settings.distillation_weight:
             aux = None if batch.aux is None else self._gated(parts.gate.probabilities[None])
             with parts.network.without_effects():
-                self.guess = parts.network(batch.main, aux=aux, training=False)[1]
+                self.guess = self._ask(aux)[1]
 
     def _is_undecided(self) -> Tensor:
         """Return 1 until the gates have come to rest, and then 0."""
@@ -194,7 +207,8 @@ class Pretraining(Phase):
         terms = {"task_loss": self.batch.task_loss(self.parts.model, prediction)}
         distillation = ops.mean(self._distillation(prediction)) if self.taught else 0.0
         if self.guess is not None:
-            weight = _SELF_TEACHING * self.settings.distillation_weight * self._trust()
+            weight = _SELF_TEACHING * self.settings.distillation_weight
+            weight = min(weight, _MOST_SELF_TEACHING) * self._trust()
             distillation += weight * total(self.guessed, lambda t: self._from_guess(t, prediction))
         terms["distillation_loss"] = distillation
         return prediction, sum(terms.values()), terms
@@ -289,9 +303,9 @@ class _Transfer(Phase):
     """A phase that learns from the frozen copy's `f(x, g*z)` and its prediction."""
 
     def _ask_teacher(self) -> Lesson:
-        network, aux = self.parts.network, self._gated()
-        with self.parts.teacher.standing_in(network):
-            features, prediction = network(self.batch.main, aux=aux, training=False)
+        aux = self._gated()
+        with self.parts.teacher.standing_in(self.parts.network):
+            features, prediction = self._ask(aux)
         return Lesson(ops.cast(features, "float32"), prediction, self._unit(prediction))
 
     def _feature_losses(self, features: Tensor, lesson: Lesson) -> Tensor:

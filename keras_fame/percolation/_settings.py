@@ -35,9 +35,14 @@ class Settings:
             "main_learning_rate_factor",
         ):
             check_number(name, getattr(self, name))
-        if check_number("main_dropout", self.main_dropout) >= 1:
+        if check_number("main_dropout", self.main_dropout) > 1:
             raise ValueError(
-                f"`main_dropout` must be below 1. Received: main_dropout={self.main_dropout!r}"
+                f"`main_dropout` must be at most 1. Received: main_dropout={self.main_dropout!r}"
+            )
+        if self.main_dropout == 1 and self.selection is not None:
+            raise ValueError(
+                "Selection needs a trained main network, and `main_dropout=1` trains it only "
+                "afterwards. Lower `main_dropout`, or pass `selection=None`."
             )
         fractions = [check_number("phase_fractions", share) for share in self.phase_fractions]
         received = f"Received: phase_fractions={self.phase_fractions!r}"

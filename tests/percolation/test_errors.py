@@ -70,7 +70,8 @@ def test_a_generator_is_refused():
     [
         ({"selection": "natural"}, "`selection` must be one of"),
         ({"gate_cost": -1}, "`gate_cost` must be"),
-        ({"main_dropout": 1}, "`main_dropout` must be below 1"),
+        ({"main_dropout": 1.5}, "`main_dropout` must be at most 1"),
+        ({"main_dropout": 1}, "Selection needs a trained main network"),
         ({"phase_fractions": (1, 1)}, "one share for each"),
         ({"phase_fractions": (1, 0, 1, 1)}, "Selection needs a share"),
     ],

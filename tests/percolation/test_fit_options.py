@@ -190,3 +190,11 @@ def test_replicas_draw_different_noise_and_keep_identical_gates(strategy):
     draws = tf.function(strategy.run)(lambda: (main(X, training=True), gate.sample(16)))
     for draw in draws:
         assert not np.array_equal(*strategy.experimental_local_results(draw))
+
+
+def test_train_on_batch_takes_arrays_when_it_runs_eagerly():
+    model = make(phase_fractions=(0, 0, 0, 1), selection=None)
+    fit(model, X, Y, epochs=1)
+    before = values(model.trainable_weights)
+    model.train_on_batch(X, Y)
+    assert not np.array_equal(values(model.trainable_weights), before)

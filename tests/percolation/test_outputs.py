@@ -1,8 +1,10 @@
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 
+from keras_fame.export import to_onnx
 from keras_fame.percolation import _arrays
 from tests.percolation.helpers import assert_trained, fit, make, table
 
@@ -52,8 +54,7 @@ def test_each_output_is_scored_on_its_own_rows_in_batches_of_any_size(as_list):
         "kind_accuracy": np.mean((said["kind"].argmax(axis=1) == KIND)[HAS["kind"]]),
     }
     for batch_size in (5, 24):
-        weights = {"size": np.ones(24), "kind": weight}
-        logs = model.evaluate(INPUTS, Y, batch_size, 0, weights, return_dict=True)
+        logs = model.evaluate(INPUTS, Y, batch_size, 0, {"kind": weight}, return_dict=True)
         assert logs == pytest.approx(expected, rel=1e-4)
     batches = tf.data.Dataset.from_tensor_slices(
         ({"main": X, "has_label": HAS}, Y, {"kind": weight})
@@ -112,6 +113,7 @@ def test_validation_split_takes_its_share_of_each_outputs_labels(rare):
     ("x", "y", "options", "message"),
     [
         ({}, SIZE, {}, r"outputs \['kind', 'size'\], so `y` must be a dict"),
+        ({}, [SIZE, KIND], {}, "or a dict with one for each of the head's outputs"),
         ({}, {"size": SIZE}, {}, "keys of `y` must be all"),
         ({"has_label": {"Size": HAS["size"]}}, Y, {}, 'keys of "has_label".*Size'),
         ({"has_label": {"kind": HAS["kind"]}}, Y, {}, r"y\['size'\]` holds NaN"),
@@ -148,6 +150,16 @@ def test_named_targets_need_named_outputs_whose_logs_do_not_clash():
         fit(make(), INPUTS, Y)
     with pytest.raises(ValueError, match="cannot be named 'task'"):
         fit(make(head=head(first="task")), INPUTS, Y)
+
+
+def test_named_outputs_keep_their_names_and_values_in_an_onnx_file(tmp_path):
+    model = still(as_list=True)
+    fit(model, {"main": X, "has_label": HAS}, Y, epochs=1)
+    result = to_onnx(model, tmp_path / "m.onnx", sample=INPUTS, class_names={"kind": [*"abc"]})
+    session = onnxruntime.InferenceSession(result.path)
+    for name, expected in model(-X).items():
+        np.testing.assert_allclose(session.run([name], {"main": -X})[0], expected, atol=1e-5)
+    assert result.manifest["class_names"] == {"kind": ["a", "b", "c"]}
 
 
 @pytest.mark.slow

@@ -56,6 +56,23 @@ def test_teacher_is_the_network_as_selection_left_it():
     assert expected[-1] > 0
 
 
+@pytest.mark.parametrize("rows_with_aux", [16, 10])
+def test_with_main_dropout_of_one_the_branch_teaches_alone_where_it_has_input(rows_with_aux):
+    """The branch adds zero here, so alone it answers zero."""
+    x, z, y = table()
+    z[rows_with_aux:] = np.nan
+    main, silent = keras.layers.Dense(8, "tanh"), keras.layers.Rescaling(0.0)
+    settings = {"aux_network": silent, "main_dropout": 1, "phase_fractions": (1, 0, 0, 1)}
+    model = student(main=main, **settings)
+    history = fit(model, {"main": x, "aux": z}, y, epochs=2)
+    own = model(x).numpy()[:, 0]
+    taught = np.where(np.arange(16) < rows_with_aux, 0, own)
+    assert history["task_loss"][0] == pytest.approx(np.square(taught - y).mean(), rel=1e-3)
+    assert history["distillation_loss"][1] == pytest.approx(
+        np.square(taught - own).mean(), rel=1e-3
+    )
+
+
 def test_logs_follow_the_schedule_with_the_same_keys_in_every_epoch():
     model = make(phase_fractions=(1, 2, 3, 1))
     history = fit(model, epochs=7)

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 
+from keras_fame import collapse
 from tests.percolation.helpers import LITERAL, StopAfter, assert_trained, fit, make, table, values
 
 X, Z, Y = table()
@@ -61,3 +64,21 @@ def test_weights_load_into_a_model_built_from_shapes(tmp_path):
     copy.load_weights(tmp_path / "model.weights.h5")
     assert copy.percolated
     np.testing.assert_array_equal(copy(X), model(X))
+
+
+@pytest.mark.filterwarnings("error:Skipping variable loading")
+def test_a_released_file_with_attention_and_named_outputs_finishes_its_selection():
+    """Keras 3.13.2 wrote it, in a run that holds rows out. Never regenerate it."""
+    path = Path(__file__).parents[1] / "fixtures/models_v2/attention"
+    model, saved = keras.saving.load_model(f"{path}.keras"), np.load(f"{path}.npz")
+    for name, actual in model(saved["x"]).items():
+        np.testing.assert_allclose(actual, saved[name], rtol=1e-4, atol=1e-5)
+    np.testing.assert_array_equal(model.gate_probabilities, saved["gates"])
+    assert model._judge.holds_out == 1
+
+    model.run_eagerly, model.steps_per_execution = True, 1
+    y = {"size": saved["size"], "kind": saved["kind"].argmax(axis=1)}
+    assert fit(model, {"main": saved["x"], "aux": saved["z"]}, y, epochs=2)["phase"] == [1, 2]
+    np.testing.assert_allclose(
+        collapse(model)(saved["x"])["size"], model(saved["x"])["size"], atol=1e-5
+    )

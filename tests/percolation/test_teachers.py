@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -5,11 +7,21 @@ import tensorflow as tf
 from scipy.special import expit, rel_entr, softmax
 
 import keras_fame
-from tests.percolation.helpers import StopAfter, assert_trained, fit, make, student, table, values
+from tests.percolation.helpers import (
+    StopAfter,
+    Watch,
+    assert_trained,
+    fit,
+    make,
+    student,
+    table,
+    values,
+)
 
 X, Z, Y = table()
 FEW, NONE = np.arange(16) < 6, np.zeros(16, bool)
 ANSWERED = np.arange(16) % 4 > 0
+THREE = np.arange(60) % 3
 LOGITS = np.random.default_rng(1).normal(size=(16, 3)).astype("float32")
 WEIGHTS = np.linspace(0, 3, 16, dtype="float32")
 
@@ -162,3 +174,52 @@ def test_another_fit_on_other_rows_traces_nothing():
         counts.append(len(traces))
     assert counts[0] == counts[1]
     assert model.optimizer.iterations == 16
+
+
+def test_a_strong_teacher_does_not_talk_itself_into_one_class():
+    """The input says nothing, so the best answer is the labels' share of 60 %."""
+    rows = np.arange(20)
+    model = student(
+        1,
+        "sigmoid",
+        loss="binary_crossentropy",
+        optimizer=keras.optimizers.SGD(0.1),
+        phase_fractions=(9, 0, 0, 1),
+        distillation_weight=8,
+        compile={"run_eagerly": False},
+    )
+    x = np.zeros((20, 1), "float32")
+    fit(model, {"main": x, "has_label": rows < 10}, rows < 6, epochs=2, steps_per_epoch=300)
+    assert 0.6 < model(x)[0, 0] < 0.85
+
+
+def test_batch_statistics_keep_up_until_the_frozen_copy_is_taken():
+    norm = keras.layers.BatchNormalization()
+    model = student(main=norm, phase_fractions=(1, 0, 0, 1))
+    watch = Watch(lambda: (norm.moving_mean.numpy()[0], norm.momentum))
+    fit(model, {"main": np.ones((4, 1))}, np.ones(4), epochs=2, callbacks=[watch])
+    np.testing.assert_allclose(watch.seen, [(0, 0.99), (0.1, 0.99), (0.109, 0.99)], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "bias", "spread", "warning"),
+    [
+        ("sparse_categorical_crossentropy", THREE, [0, 2, 0], 0.02, "class 1 to 100% .* 33% have"),
+        ("categorical_crossentropy", np.eye(3)[THREE], [0, 0, 2], 0.02, "class 2 to 100%"),
+        ("binary_crossentropy", THREE > 0, [-2], 0.02, "class 0 to 100% .* which 33% have"),
+        ("binary_crossentropy", THREE > 0, [0.7], 0.02, None),  # It says what the labels say.
+        ("sparse_categorical_crossentropy", THREE, [0, 0.3, 0], 0.02, None),  # It is untrained.
+        ("sparse_categorical_crossentropy", THREE, [0, 0.3, 0], 0, "class 1 to 100%"),
+    ],
+)
+def test_a_classifier_that_has_collapsed_to_one_class_warns(
+    loss, y, bias, spread, warning, recwarn
+):
+    activation = "softmax" if len(bias) > 1 else "sigmoid"
+    model = student(len(bias), activation, loss=loss, phase_fractions=(1, 0, 0, 1))
+    x = np.random.default_rng(0).normal(0, spread, (60, 5))
+    model(x)
+    model.trainable_weights[-1].assign(bias)
+    fit(model, {"main": x, "has_label": np.arange(60) < 30}, y, epochs=2, batch_size=60)
+    said = [str(w.message) for w in recwarn if "taught itself" in str(w.message)]
+    assert [bool(re.search(warning or "^$", text)) for text in said] == [True] * bool(warning)
