@@ -42,4 +42,4 @@ def shrunk_logs(
     finally:
         del vars(model)["call"]
         model.make_test_function(force=True)
-    return {"weights": small.count_params(), **{f"val_{name}": logs[name] for name in logs}}
+    return {"weights": small.shrink_report.weights, **{f"val_{name}": logs[name] for name in logs}}

@@ -14,6 +14,7 @@ from keras_fame import collapse, factorize, shrink
 from keras_fame._graph.layers import descendants, is_ours
 from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
 from keras_fame.transforms._shrink.ranks import choose_ranks
+from keras_fame.transforms._shrink.sample import read_batches
 from tests.transforms.helpers import assert_same_predictions, normal, randomized
 
 X = normal(200, 24)
@@ -232,12 +233,50 @@ def test_a_long_sorted_array_is_read_to_its_end_and_an_endless_stream_is_not():
         (0.5, {"wrong": X}, r"Received: \['wrong'\]"),
         (0.5, X[:, :5], r"in `sample` it has \(200, 5\)"),
         (0.5, np.full(X.shape, "a"), "must be numbers"),
-        (0.5, np.where(X > 3, np.nan, X), "NaN or infinite values on `sample`"),
+        (0.5, np.where(X > 3, np.nan, X), "^The model computes NaN or infinite values on `sample`"),
+        (0.5, np.zeros_like(X), "All rows of `sample` are the same"),
+        (0.5, iter(X), r"it has \(24,\).*yields batches"),
     ],
 )
 def test_bad_arguments_are_named(size, sample, message):
     with pytest.raises(ValueError, match=message):
         shrink(plain(), size, sample=sample)
+
+
+def test_rows_that_all_differ_in_length_are_divided_like_any_others():
+    model = stack(FaMeDense(24, factors=2), layers.GlobalAveragePooling1D(), shape=(None, 24))
+    small = shrink(model, 0.3, sample=(X[None, :length] for length in range(3, 13)))
+    assert small.shrink_report.rows == 2
+    assert_same_predictions(small, model, X[None], 1e-4)
+
+
+def test_large_outputs_limit_the_rows_as_large_inputs_do():
+    model = stack(layers.RepeatVector(10_000))  # 240,000 numbers for each row.
+    learning, _, held_out_rows = read_batches(iter([normal(5000, 24)]), model)
+    assert (held_out_rows, max(map(len, learning))) == (256 // 5, 2)
+
+
+def test_weights_that_tracing_turns_into_constants_count_towards_the_budget():
+    class Projected(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.inner, self.matrix = layers.Dense(24), self.add_weight((24, 50))
+
+        def call(self, inputs):
+            return keras.ops.matmul(self.inner(inputs), self.matrix)
+
+    model = Projected()
+    model(X)
+    with pytest.raises(ValueError, match="or 1272 weights"):
+        shrink(model, 1000, sample=X)
+    report = shrink(model, 1320, sample=X).shrink_report
+    assert (report.weights, report.original_weights) == (1320, model.count_params())
+
+
+def test_a_frozen_kernel_stays_frozen_beside_a_bias_that_trains():
+    model = stack(layers.Dense(24))
+    model.layers[0].kernel.trainable = False
+    assert [weight.name for weight in shrink(model, 0.5, sample=X).trainable_weights] == ["bias"]
 
 
 def test_the_share_is_of_the_collapsed_model():

@@ -13,6 +13,7 @@ from keras_fame._types import Nest, Tensor
 from keras_fame.transforms._shrink.directions import Directions, Moments
 
 _POWER = 0.25
+_MOST_VALUES = 2**25
 _SMALLEST_PROBABILITY = 1e-6
 
 
@@ -71,14 +72,17 @@ def directions_of(
 
     def record(layer: keras.Layer, y: Tensor) -> Tensor:
         calls[-1].append((layer, tuple(y.shape)))
-        moments[layer].add_outputs(_finite(ops.convert_to_numpy(y)))
+        with np.errstate(invalid="ignore"):
+            moments[layer].add_outputs(ops.convert_to_numpy(y))
         return y
 
     visit, outputs = record, []
     for batch in batches:
         calls.append([])
         outputs += outputs_of(probe, [batch])
-    slopes = {i: _slope(_finite(y)) for i, y in enumerate(joined(outputs)) if is_float(y)}
+        # Keras would rewrite an error from inside a layer, so the check is out here.
+        _check_finite([*filter(is_float, outputs[-1]), *(each.sum for each in moments.values())])
+    slopes = {i: _slope(y) for i, y in enumerate(joined(outputs)) if is_float(y)}
 
     def projection(batch: Nest, weights: dict[int, np.ndarray], offsets: list[Tensor]) -> Tensor:
         nonlocal visit
@@ -114,8 +118,9 @@ def _slope(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     Probabilities are stretched near their ends. A model is sure of most rows that it was trained
     on, and those would otherwise say nothing. Each output then gets a variance of 1.
     """
-    values = values.astype("float64")
-    if not is_probability(values):
+    are_probabilities = is_probability(values)
+    values = values[:: 1 + values.size // _MOST_VALUES].astype("float64")
+    if not are_probabilities:
         spread = np.sqrt(values.var(axis=0).sum()) or 1
         return lambda y: np.full(y.shape, 1 / spread)
     # A sigmoid is sure near 1 too, where a softmax has the other classes near 0.
@@ -129,10 +134,9 @@ def _slope(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return lambda y: (near_zero(y) + upper * near_zero(1 - y)) / spread
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
+def _check_finite(arrays: list[np.ndarray]) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
         raise ValueError(
             "The model computes NaN or infinite values on `sample`. Leave out the rows with "
             "missing values, and check that training did not diverge."
         )
-    return values

@@ -13,14 +13,14 @@ class ShrinkReport:
     """What `shrink` did. The figures come from rows of the sample that did not guide the cuts.
 
     Attributes:
-        weights: How many weights the result has.
+        weights: How many weights the result has, with any constant arrays in its graph.
         original_weights: How many the collapsed model has.
         ranks: The rank of each layer that was cut, by name. If nested models repeat a name, later
             ones get a number, as in `"dense (2)"`.
         error: The mean change of an output over its spread, which is its mean absolute deviation
             over the rows. Of several outputs, the largest.
         changed_classes: The share of predicted classes that changed, likewise. `None` unless an
-            output holds probabilities.
+            output lies between 0 and 1, as probabilities do.
         rows: How many rows were compared.
     """
 

@@ -1,6 +1,7 @@
 """Reading the rows that `shrink` learns from and checks on."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ _SAMPLE_VALUES = 2**25
 _BATCH_VALUES = 2**19
 _BATCH_ROWS = 512
 _HELD_OUT_ONE_IN = 5
+_REMEDY = "Pass a few thousand typical inputs."
+_FORMS = "Pass NumPy arrays or data frames, or a dataset that yields batches of them."
 
 
 class Sample(NamedTuple):
@@ -40,7 +43,7 @@ def first_rows(sample: Any) -> tuple[Iterator[Nest], Nest]:
     parts = iter([sample]) if is_one_part else input_batches(sample, _BATCH_ROWS)
     first = None if sample is None else next(parts, None)
     if first is None:
-        raise ValueError("`sample` has no rows. Pass a few thousand typical inputs.")
+        raise ValueError(f"`sample` has no rows. {_REMEDY}")
     return itertools.chain([first], parts), first
 
 
@@ -53,7 +56,7 @@ def read_batches(parts: Iterator[Nest], model: keras.Model) -> Sample:
     count = 0
     for part in parts:
         rows = _by_input(part, structure)
-        room = int(np.clip(_SAMPLE_VALUES // _row_values(rows), *_ROW_LIMITS)) - count
+        room = int(np.clip(_SAMPLE_VALUES // _row_values(rows, model), *_ROW_LIMITS)) - count
         if room <= 0:
             break
         # Spread over the array, which may be sorted by class.
@@ -61,30 +64,39 @@ def read_batches(parts: Iterator[Nest], model: keras.Model) -> Sample:
         rows = [_typed(array[index], x) for array, x in zip(rows, inputs, strict=True)]
         by_shape.setdefault(tuple(array.shape[1:] for array in rows), []).append(rows)
         count += len(index)
+    groups = [list(map(np.concatenate, zip(*group, strict=True))) for group in by_shape.values()]
+    _check_enough(groups, count)
 
     learning: list[Nest] = []
     held_out: list[Nest] = []
-    held_out_rows = 0
-    for group in by_shape.values():
-        rows = list(map(np.concatenate, zip(*group, strict=True)))
-        size = fixed_size or int(np.clip(_BATCH_VALUES // _row_values(rows), 1, _BATCH_ROWS))
+    seen = held_out_rows = 0
+    for rows in groups:
+        size = fixed_size or int(np.clip(_BATCH_VALUES // _row_values(rows, model), 1, _BATCH_ROWS))
         order = np.random.default_rng(0).permutation(len(rows[0]))
-        shares = np.split(order, [len(order) // _HELD_OUT_ONE_IN])
+        seen += len(order)
+        shares = np.split(order, [seen // _HELD_OUT_ONE_IN - held_out_rows])
         held_out_rows += len(shares[0])
         for batches, share in zip((held_out, learning), shares, strict=True):
             for start in range(0, len(share), size):
                 index = np.resize(share[start:], size) if fixed_size else share[start:][:size]
                 batches.append(keras.tree.pack_sequence_as(structure, [x[index] for x in rows]))
-    if count < _FEWEST_ROWS or not held_out:
-        raise ValueError(
-            f"`sample` has {count} rows, and needs at least {_FEWEST_ROWS}. Pass a few thousand "
-            "typical inputs."
-        )
     return Sample(learning, held_out, held_out_rows)
 
 
-def _row_values(rows: Rows) -> int:
-    return max(1, sum(array[:1].size for array in rows))
+def _check_enough(groups: list[Rows], count: int) -> None:
+    if count < _FEWEST_ROWS:
+        raise ValueError(f"`sample` has {count} rows, and needs at least {_FEWEST_ROWS}. {_REMEDY}")
+    if len(groups) == 1 and all((array == array[:1]).all() for array in groups[0]):
+        raise ValueError(
+            f"All rows of `sample` are the same, so they cannot show what matters. {_REMEDY}"
+        )
+
+
+def _row_values(rows: Rows, model: keras.Model) -> int:
+    """Return about how many numbers a row and its outputs hold. A vocabulary makes those many."""
+    length = max(size for array in rows for size in (1, *array.shape[1:]))
+    outputs = (math.prod(size or length for size in y.shape[1:]) for y in model.outputs)
+    return sum(array[:1].size for array in rows) + sum(outputs)
 
 
 def _by_input(part: Nest, structure: Nest) -> Rows:
@@ -104,7 +116,7 @@ def _by_input(part: Nest, structure: Nest) -> Rows:
     if len(arrays) != len(inputs):
         raise ValueError(
             f"`sample` must hold an array for each of the model's inputs, {names}, and no targets. "
-            f"Received: {found or f'{len(arrays)} items'}"
+            f"{_FORMS} Received: {found or f'{len(arrays)} items'}"
         )
     rows = [_shaped(array, x) for array, x in zip(arrays, inputs, strict=True)]
     if len(sizes := {len(array) for array in rows}) > 1:
@@ -119,7 +131,7 @@ def _shaped(values: Any, x: Tensor) -> np.ndarray:
         if array.ndim and candidate.ndim == x.ndim and all(a in (None, b) for a, b in sizes):
             return candidate
     raise ValueError(
-        f"Input '{x.name}' has the shape {x.shape}, but in `sample` it has {array.shape}."
+        f"Input '{x.name}' has the shape {x.shape}, but in `sample` it has {array.shape}. {_FORMS}"
     )
 
 

@@ -59,8 +59,9 @@ def shrink(model: keras.Model, size: float, *, sample: Any, verbose: bool = True
     size, source = check_size(size), serving_path(model)
     parts, first = first_rows(sample)
     plain = collapse(source, inputs=None if is_graph(source) else without_frames(first))
-    copying, total = Split({}, _WIDENED), plain.count_params()
+    copying = Split({}, _WIDENED)
     probe, layers = copying.run(plain), copying.whole
+    total = plain.count_params() + copying.constants
     spare_weights(size, total, layers, _ONLY_KERNELS)
     learning, held_out, rows = read_batches(parts, plain)
 
@@ -73,7 +74,8 @@ def shrink(model: keras.Model, size: float, *, sample: Any, verbose: bool = True
     small = Split({x: directions[x].factors(rank) for x, rank in ranks.items()}).run(plain)
 
     error, changed = movement(*(joined(outputs_of(each, held_out)) for each in (small, plain)))
-    report = ShrinkReport(small.count_params(), total, _by_name(ranks), error, changed, rows)
+    weights = small.count_params() + copying.constants
+    report = ShrinkReport(weights, total, _by_name(ranks), error, changed, rows)
     small.shrink_report = report
     if verbose:
         print(report)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -41,6 +41,7 @@ class Split(Walk):
 
     Attributes:
         whole: The copy of each further layer that could have been cut.
+        constants: How many numbers the graph holds in arrays, such as a traced block's own weights.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Split(Walk):
     ) -> None:
         super().__init__(dtypes)
         self.whole: dict[keras.Layer, keras.Layer] = {}
+        self.constants = 0
         self._factors = factors
         self._names: set[str] = set()
 
@@ -62,6 +64,12 @@ class Split(Walk):
             return None
         self.whole[layer] = self.copy(layer)
         return [self.whole[layer]]
+
+    def _frozen(self, value: Any) -> Any:
+        value = super()._frozen(value)
+        if isinstance(value, np.ndarray) and value.ndim:
+            self.constants += value.size
+        return value
 
     def _pair(self, layer: keras.Layer, shape: Nest) -> Chain:
         cls, factors = type(layer), self._factors[layer]
@@ -84,7 +92,9 @@ class Split(Walk):
         for part, kernel in zip(pair, (factors.first, factors.second), strict=True):
             part.build(shape)
             part.kernel.assign(kernel.reshape(part.kernel.shape))
+            part.kernel.trainable = layer.kernel.trainable
             shape = part.compute_output_shape(shape)
         if factors.bias is not None:
             pair[1].bias.assign(factors.bias)
+            pair[1].bias.trainable = layer.bias.trainable
         return pair
