@@ -33,7 +33,7 @@ _MOST_REPEATS = 0.1
 _MISSING = {"na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 _EXPECTED = {
-    "number": "a number",
+    "number": "a number such as 1234.5",
     "boolean": "true or false",
     "date": "an ISO date or Unix time",
     "time": "a time of day such as 18:30",
@@ -214,7 +214,7 @@ def _place(row: Mapping[str, Any], history: Any, missing: list[str]) -> tuple[An
         return unit, _moment(texts, history["in_seconds"])
     except ValueError:
         expected = "an ISO date and time" if history["in_seconds"] else "a number"
-        raise ValueError(f"{' '.join(texts)!r} in {history['time']} is not {expected}.") from None
+        raise _unreadable(" ".join(texts), history["time"], expected) from None
 
 
 def _moment(texts: list[Any], in_seconds: bool) -> float:
@@ -241,9 +241,15 @@ def _encode_row(row: Mapping[str, Any], columns: list[Any], missing: list[str]) 
         try:
             numbers.append(math.nan if text is None else _encode(text, column))
         except (KeyError, ValueError):
-            expected = _EXPECTED[column["kind"]]
-            raise ValueError(f"{text!r} in {column['name']!r} is not {expected}.") from None
+            raise _unreadable(text, column["name"], _EXPECTED[column["kind"]]) from None
     return numbers
+
+
+def _unreadable(text: str | None, name: Any, expected: str) -> ValueError:
+    return ValueError(
+        f"{text!r} in {name!r} is not {expected}. Rewrite the column, or use `keras-fame predict`, "
+        "which also reads decimal commas and other forms of date."
+    )
 
 
 def _texts(row: Mapping[str, Any], columns: list[Any], missing: list[str]) -> list[str | None]:

@@ -4,6 +4,7 @@ Left to itself, the converter folds input scaling into the first kernel, or quan
 one scale, and either way a column in pascals erases one in pH. Output scaling fares the same.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ _INPUT, _BEFORE, _BODY, _AFTER = range(4)
 _WEIGHTED = ("MatMul", "Conv", "Einsum", "PartitionedCall", "While", "If")
 _LAYOUT = ("ExpandDims", "Identity", "Pad", "Reshape", "SpaceToBatchND", "Squeeze", "Transpose")
 _FUSED = ("BatchToSpaceND", "BiasAdd", "Identity", "Relu", "Relu6", "Reshape", "Squeeze")
+_FLOAT_PRODUCT = re.compile(r"_float32(_\d+)*/MatMul")
+"""The product of a `Dense` layer whose name asks to be treated as scaling."""
 
 
 @dataclass
@@ -91,6 +94,8 @@ def _levels(operations: list[tf.Operation], inputs: list[Tensor]) -> dict[tf.Ope
 
 def _is_weighted(operation: tf.Operation, level: dict[tf.Operation, int]) -> bool:
     """Whether it multiplies by or looks up weights, or is control flow, which cannot be cut."""
+    if _FLOAT_PRODUCT.search(operation.name):
+        return False
     if operation.type == "GatherV2":
         return operation.inputs[0].op not in level
     has_handle = any(

@@ -39,7 +39,7 @@ def to_tflite(
     The file is run by LiteRT and compared with `model` before it replaces anything at `path`. Its
     manifest is written beside it, as `path` plus `.json`. Inputs and outputs keep their names and
     stay float32. So does what comes before the first weight layer and after the last, such as
-    normalization and softmax.
+    normalization, softmax, and a `Dense` layer whose name ends in `_float32`.
 
     Args:
         model: A built model, or a `PercolativeModel` that has finished percolating.

@@ -47,10 +47,11 @@ def convolutions():
     try:
         keras.layers.Conv2D(2, 2, data_format="channels_first")(np.ones((2, 3, 3, 3)))
         order = "channels_first"
-    except tf.errors.OpError:  # Keras 3.13 cannot run it on a CPU.
+    except tf.errors.OpError:  # Without oneDNN, Keras 3.13 cannot run it on a CPU.
         order = "channels_last"
     stack = [
-        FaMeConv2D(4, 2, data_format=order, bias_initializer="random_normal"),
+        # Keras 3.13 adds the bias along the width if there are as many filters.
+        FaMeConv2D(8, 2, data_format=order, bias_initializer="random_normal"),
         keras.layers.Conv2D(8, 2, groups=4, padding="same", activation="tanh"),
         keras.layers.Reshape((-1, 8)),
         keras.layers.Conv1D(4, 2, groups=2, padding="causal", dilation_rate=2),

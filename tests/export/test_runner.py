@@ -47,6 +47,7 @@ def test_raw_rows_become_the_numbers_that_the_manifest_describes(echo):
     ("row", "message"),
     [
         (ROW | {"Dose (mg)": "1,5"}, r"Row 2: '1,5' in 'Dose \(mg\)' is not a number"),
+        (ROW | {"Dose (mg)": "1,5"}, r"such as 1234\.5.*`keras-fame predict`.*decimal commas"),
         (ROW | {"Dose (mg)": "inf"}, "is not a number"),
         (ROW | {"Smoker": "often"}, "is not true or false"),
         (ROW | {"Seen": "01/02/2024"}, "is not an ISO date"),

@@ -150,6 +150,22 @@ def test_int8_reaches_the_rare_largest_predictions_or_warns_that_it_does_not(tmp
     assert result.manifest["largest_difference"]["outputs"] > 4
 
 
+def test_a_dense_layer_named_float32_is_not_quantized(tmp_path):
+    def gap_finder(name):
+        gap = layers.Dense(1, use_bias=False, name=name)
+        model = keras.Sequential([keras.Input((2,)), gap, layers.Dense(1, None, False, "ones")])
+        gap.set_weights([np.array([[1000.0], [-1000.0]])])
+        return model
+
+    x = normal(500, 2) @ np.array([[1, 1], [0, 0.001]], "float32")
+
+    result = to_tflite(gap_finder("gap_float32"), tmp_path / "m.tflite", "int8", x)
+
+    assert result.quantization_error < 0.02
+    with pytest.raises(ValueError, match="beyond the tolerance"):
+        to_tflite(gap_finder("gap"), tmp_path / "m.tflite", "int8", x)
+
+
 def test_int8_causal_attention_is_refused_for_its_mask(tmp_path):
     entry = keras.Input((6, 4))
     attended = layers.MultiHeadAttention(1, 4, name="look")(entry, entry, use_causal_mask=True)
