@@ -7,6 +7,7 @@ anything imports Keras. Each command is a module with a docstring, `add_argument
 
 import argparse
 import contextlib
+import io
 import logging
 import os
 import sys
@@ -37,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A verdict quotes names in any script.
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     logging.getLogger("tensorflow").disabled = True
     try:

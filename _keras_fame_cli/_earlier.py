@@ -2,11 +2,12 @@
 
 import contextlib
 import filecmp
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from _keras_fame_cli._output import check_output, exported_files, latest_version
+from _keras_fame_cli._output import check_reserved, exported_files, latest_version
 
 EARLIER = "earlier"
 
@@ -37,7 +38,9 @@ def replace_model(folder: Path, source: Path) -> tuple[int, int]:
 
 
 def check_replaceable(folder: Path, onnx: bool) -> None:
-    check_output(folder, overwrite=True, onnx=onnx)
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise ValueError(f"You may not write in {folder}. Change that, or work on a copy.")
+    check_reserved(folder, onnx)
     if (folder / EARLIER).is_file():
         raise ValueError(f"{folder / EARLIER} stands where earlier models are kept. Move it.")
 

@@ -4,25 +4,26 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from keras_fame_runtime.internal import TrainingTable
 
 
-def prepared(tables: "list[TrainingTable]", guessed_task: bool) -> "list[TrainingTable]":
-    """Check and describe the whole table, so that a mistake is reported before Keras loads."""
+def check_and_describe(tables: "list[TrainingTable]", guessed_task: bool) -> None:
+    """Look at the whole table, so that a mistake is reported before Keras loads."""
     import pyarrow
 
-    from keras_fame_runtime.internal import check_together, kind_of, quoted, with_each_other
+    from keras_fame_runtime.internal import check_together, kind_of, quoted
 
-    given, main, aux = tables, tables[0].main, tables[0].aux
-    check_together(tables := with_each_other(tables))
+    check_together(tables)
+    main = tables[0].main
+    aux = {name for table in tables if table.aux is not None for name in table.aux}
     pyarrow.default_memory_pool().release_unused()  # It would keep the room of the file's text.
     kinds = Counter(kind_of(values) for _, values in main.items())
     columns = (
         f"Main columns: {', '.join(f'{count} {kind}' for kind, count in kinds.most_common())}. "
-        f"Auxiliary columns: {0 if aux is None else aux.shape[1]}"
+        f"Auxiliary columns: {len(aux)}"
     )
 
     def task(table: "TrainingTable") -> str:
@@ -30,57 +31,26 @@ def prepared(tables: "list[TrainingTable]", guessed_task: bool) -> "list[Trainin
         hint = " (--task overrides)" if guessed_task else ""
         return f"Task: {classes if table.classify else 'regression'}{hint}."
 
-    def names(table: "TrainingTable") -> list[str]:
-        return [] if table.aux is None else list(table.aux.columns)
-
     if len(tables) == 1:
         labelled = f"{tables[0].target.count():,} with a target"
         lines = [f"Read {len(main):,} rows, {labelled}. {columns}. {task(tables[0])}"]
     else:
         lines = [f"Read {len(main):,} rows. {columns}."]
-        for table, alone in zip(tables, given, strict=True):
-            line = f"  {quoted(table.target.name)} is in {table.target.count():,}. {task(table)}"
-            others = [name for name in names(table) if name not in names(alone)]
-            lines.append(f"{line} It also learns from {quoted(*others)}." if others else line)
+        lines += [
+            f"  {quoted(x.target.name)} is in {x.target.count():,}. {task(x)}" for x in tables
+        ]
     print(*lines, *_about_the_log(tables), sep="\n", file=sys.stderr)
-    return tables
 
 
 def fit_into(
     folder: Path, tables: "list[TrainingTable]", options: Mapping[str, Any], onnx: bool, source: str
 ) -> str:
     """Train with these parameters of the estimators, write all files, and return the verdict."""
-    from keras_fame.tabular import Comparison, FaMeClassifier, FaMeRegressor, compare
-    from keras_fame.tabular.internal import joint_verdict, publish, write_reports
-    from keras_fame_runtime.internal import for_each_target, quoted
+    from keras_fame.tabular.internal import train_folder
 
-    names, history = [str(table.target.name) for table in tables], tables[0].history
-    options = {**options, "verbose": 1, "gap": history.gap() if history else 0}
-
-    def compared(position: int) -> Comparison:
-        table = tables[position]
-        if len(tables) > 1:
-            print(
-                f"Target {position + 1} of {len(tables)}: {quoted(names[position])}",
-                file=sys.stderr,
-            )
-        found = compare(
-            (FaMeClassifier if table.classify else FaMeRegressor)(**options),
-            table.main,
-            table.target,
-            table.aux,
-            groups=table.groups,
-            time=table.time,
-            sample_weight=table.weights,
-        )
-        return cast(Comparison, found)
-
-    comparisons = for_each_target(names, compared)
-    print("Exporting and verifying the model", file=sys.stderr)
-    publish(comparisons, tables, folder, onnx=onnx)
+    names, history = ", ".join(str(table.target.name) for table in tables), tables[0].history
     ahead = f" {history.ahead()}" if history and history.horizon else ""
-    write_reports(comparisons, folder, f"Predicting {', '.join(names)}{ahead} from {source}")
-    return joint_verdict(comparisons)
+    return train_folder(tables, options, folder, f"Predicting {names}{ahead} from {source}", onnx)
 
 
 def _about_the_log(tables: "list[TrainingTable]") -> Iterator[str]:
@@ -108,3 +78,8 @@ def _about_the_log(tables: "list[TrainingTable]") -> Iterator[str]:
             f"The model looks {history.ahead()}, and takes the present "
             f"{quoted(*present)}. If production lacks that, also pass it to --aux."
         )
+    if any(
+        x.aux is not None and x.aux.columns.str.startswith(f"{x.target.name}_ahead").any()
+        for x in tables
+    ):
+        yield "The readings in between are auxiliary columns, and count in the verdict on those."

@@ -15,6 +15,7 @@ _FLAGS = {
     "NO_HEADER": "If it is data, pass --no-header: columns are then named 1, 2, and so on.",
     "NO_LABEL": "If that means no label, pass it to --na.",
     "NO_MAIN": "Check --aux and --drop.",
+    "NO_TIME": "Sort them, or train with that column as --time.",
     "NOT_MAIN": "If it is unknown when you predict, pass it to --aux or --drop.",
     "ONE_ROLE": "It cannot be in both --aux and --drop.",
     "SAME_TIME": "Train with --group for several units, or with a clock, as in --time Date,Time.",

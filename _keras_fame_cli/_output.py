@@ -34,25 +34,33 @@ def check_output(path: Path, overwrite: bool = False, onnx: bool = False) -> Non
         overwrite: The value of `--overwrite`.
         onnx: Whether model.onnx will be written, which needs an extra.
     """
-    if onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "tf2onnx"))):
-        raise ValueError('Writing ONNX needs further packages: pip install "keras-fame[onnx]"')
+    if onnx:
+        require_onnx()
     path = path.expanduser()
     nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if not nearest.is_dir():
         raise ValueError(f"{nearest} is a file. Choose a folder for --out.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise ValueError(f"You may not write in {nearest}. Choose another --out.")
-    if not (names := _content(path)):
+    if not _content(path):
         return
     if not overwrite:
         raise ValueError(f"{path} already exists. Choose another --out, or pass --overwrite.")
-    if not (earlier := _earlier_export(path)):
+    if not _earlier_export(path):
         raise ValueError(f"{path} holds files but no earlier export. Choose another --out.")
+    check_reserved(path, onnx, ", or choose another --out")
+
+
+def require_onnx() -> None:
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "tf2onnx"))):
+        raise ValueError('Writing ONNX needs further packages: pip install "keras-fame[onnx]"')
+
+
+def check_reserved(path: Path, onnx: bool, otherwise: str = "") -> None:
+    """Refuse to replace a file of the user's that has the name of one of ours."""
     reserved = _RESERVED | _ONNX | _CHECKED_ONNX if onnx else _RESERVED
-    if others := sorted(names & reserved - earlier):
-        raise ValueError(
-            f"{path / others[0]} is no part of an export. Move it, or choose another --out."
-        )
+    if others := sorted(_content(path) & reserved - _earlier_export(path)):
+        raise ValueError(f"{path / others[0]} is no part of an export. Move it{otherwise}.")
 
 
 @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """Put a model that update replaced back in force, as the next version."""
 
 import argparse
+import json
 from pathlib import Path
 
 from _keras_fame_cli._earlier import EARLIER, recover, replace_model
+from _keras_fame_cli._output import latest_version
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +24,16 @@ def run(args: argparse.Namespace) -> None:
     if number not in kept:
         listed = ", ".join(map(str, kept))
         raise ValueError(f"{folder / EARLIER} has no version {number}. Choose among {listed}.")
-    TableRunner(source := folder / EARLIER / str(number))  # It refuses damaged files.
+    spec = TableRunner(source := folder / EARLIER / str(number)).spec  # It refuses damaged files.
     if not last_version(source):
         raise ValueError(f"{source} has lost its saved_model. Choose another --version.")
+    # Someone may have turned a server back by deleting the newest SavedModel.
+    manifest = json.loads((source / latest_version(source) / "manifest.json").read_bytes())
+    if manifest["metadata"].get("fingerprint") != spec.fingerprint:
+        raise ValueError(
+            f"The saved_model in {source} comes from another training than the files beside it. "
+            "Choose another --version."
+        )
     version, replaced = replace_model(folder, source)
     print(f"Restored version {number} in {folder}, as saved_model/{version}.")
     print(f"The model that it replaces is in {folder / EARLIER / str(replaced)}.")

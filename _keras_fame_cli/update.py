@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from _keras_fame_cli._earlier import EARLIER, check_replaceable, recover, replace_model
-from _keras_fame_cli._fitting import fit_into, prepared
+from _keras_fame_cli._fitting import check_and_describe, fit_into
 from _keras_fame_cli._messages import table_messages
-from _keras_fame_cli._output import exported_files
+from _keras_fame_cli._output import exported_files, require_onnx
 from _keras_fame_cli._tables import add_table_arguments
 
 if TYPE_CHECKING:
@@ -34,9 +34,11 @@ def run(args: argparse.Namespace) -> None:
             "its train command once, with --overwrite."
         )
     check_replaceable(folder, onnx)
+    if onnx:
+        require_onnx()
     options = {name: spec.parameters[name] for name in _OPTIONS if name in spec.parameters}
     with table_messages():
-        tables = prepared(_read(args, spec, spec.roles), guessed_task=False)
+        check_and_describe(tables := _read(args, spec, spec.roles), guessed_task=False)
 
         from keras_fame.export.internal import scratch_folder
 

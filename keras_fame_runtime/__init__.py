@@ -2,6 +2,5 @@
 
 from keras_fame_runtime._messages import TableWarning
 from keras_fame_runtime._predictor import Predictor
-from keras_fame_runtime._schema import Column
 
-__all__ = ["Column", "Predictor", "TableWarning"]
+__all__ = ["Predictor", "TableWarning"]

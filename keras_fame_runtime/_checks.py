@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from keras_fame_runtime._history import without_lags
 from keras_fame_runtime._messages import Remedy, quoted, warn
 from keras_fame_runtime._reading.cells import as_floats, kind_of
 from keras_fame_runtime._schema import is_identifier
 from keras_fame_runtime._values import Numbers, check_precision, is_nines, warn_about_far_values
+from keras_fame_runtime._wild import Wild
 
 MAX_CLASSES = 1_000
 
@@ -35,8 +37,8 @@ def check_columns(
     *,
     named: bool = True,
     time: np.ndarray | None = None,
-) -> None:
-    """Refuse what a model cannot learn from, and warn about what looks like a mistake.
+) -> Wild:
+    """Refuse what no model can learn from, warn about likely mistakes, and return the wild values.
 
     Args:
         main: The main columns, as `read_columns` returns them.
@@ -47,12 +49,12 @@ def check_columns(
         named: Whether the columns came with names. An array's are taken to be prepared features.
         time: Values that sort the rows by time.
     """
-    _check_numbers(main, aux, targets[has_label] if classes is None else None, has_label)
+    wild = _check_numbers(main, aux, targets, has_label)
     if classes is not None:
         _warn_about_markers(classes)
     if not named:
-        return
-    _warn_about_late_gaps(main, has_label, time)
+        return wild
+    _warn_about_late_gaps(main := without_lags(main), has_label, time)
     for name, values in main.items():
         if values.isna().all():
             warn(f"Column {quoted(name)} is empty.")
@@ -61,24 +63,26 @@ def check_columns(
             warn(f"Column {quoted(name)} looks like an identifier. {effect}")
         elif targets.ndim == 1 and _copies_target(values[has_label], targets[has_label], classes):
             warn(f"Column {quoted(name)} copies the target.", Remedy.NOT_MAIN)
+    return wild
 
 
 def _check_numbers(
-    main: pd.DataFrame, aux: pd.DataFrame | None, targets: np.ndarray | None, has_label: np.ndarray
-) -> None:
-    columns = []
-    for name, values in [*main.items(), *([] if aux is None else aux.items())]:
-        if kind_of(values) in ("number", "date") and not is_identifier(values):
-            numbers = pd.Series(as_floats(values), values.index).dropna()
-            columns.append(Numbers(f"column {quoted(name)}", numbers, kind_of(values) == "date"))
+    main: pd.DataFrame, aux: pd.DataFrame | None, targets: np.ndarray, has_label: np.ndarray
+) -> Wild:
+    wild, columns = Wild.of(main, aux, targets, has_label), []
+    for table, masks in [(main, wild.main), *([] if aux is None else [(aux, wild.aux)])]:
+        for name, mask in masks.items():
+            numbers, is_date = as_floats(table[name]), kind_of(table[name]) == "date"
+            values = pd.Series(numbers, table.index)[known := ~np.isnan(numbers)]
+            columns.append(Numbers(f"column {quoted(name)}", values, mask[known], is_date))
             check_precision(columns[-1])
-    if targets is not None:
-        outputs = targets.reshape(len(targets), -1).T.astype("float64")
-        for number, output in enumerate(outputs, 1):
-            title = "the target" if len(outputs) == 1 else f"target {number}"
-            columns.append(Numbers(title, pd.Series(output, main.index[has_label])))
-            check_precision(columns[-1], is_output=True)
-    warn_about_far_values(columns)
+    for position, mask in enumerate(wild.targets):
+        title = "the target" if len(wild.targets) == 1 else f"target {position + 1}"
+        values = pd.Series(targets.reshape(len(targets), -1)[:, position], main.index)
+        columns.append(Numbers(title, values[has_label], mask[has_label]))
+        check_precision(columns[-1], is_output=True)
+    warn_about_far_values(columns, int(wild.lost.sum()))
+    return wild
 
 
 def _warn_about_markers(classes: np.ndarray) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from keras_fame_runtime._drift import Drift
 from keras_fame_runtime._labelled import LabelledRows
+from keras_fame_runtime._messages import quoted, warn
 from keras_fame_runtime._predictor import Outputs, TableRunner
 from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, RMSE, Promise
 from keras_fame_runtime._reading.cells import as_floats, kind_of
@@ -133,6 +134,7 @@ def _evaluation(
     promise = about.promise or Promise.in_report(model.folder)
     limit = degraded = guess_errors = None
     if promise:
+        _warn_about_seen_rows(rows, scored, promise.period)
         judged, clusters = losses[promise.metric][scored], _clusters(rows, scored)
         limit = promise.limit(judged, weights[scored], clusters, tolerance)
         degraded = not whole.errors[promise.metric] <= limit
@@ -159,6 +161,20 @@ def _evaluation(
         periods=[Period(*_ends(rows, part), score(part)) for part in _periods(rows, scored)],
         drifted=drifted,
     )
+
+
+def _warn_about_seen_rows(rows: LabelledRows, scored: np.ndarray, period: Sequence[float]) -> None:
+    """A log that grows still holds the training rows, whose low errors would hide a decline."""
+    if not period or rows.time is None or kind_of(rows.time) != "date":
+        return
+    moments = as_floats(rows.time)[scored]
+    if len(seen := scored[(period[0] <= moments) & (moments <= period[1])]):
+        first, last = _ends(rows, seen[np.argsort(as_floats(rows.time)[seen])])
+        warn(
+            f"{len(seen):,} of {len(scored):,} scored rows of {quoted(rows.target.name)}, from "
+            f"{first} to {last}, lie in the time that the model learnt from. If it saw them, the "
+            "error is too low: leave them out."
+        )
 
 
 def _truth(target: pd.Series, classes: Sequence[str] | None) -> np.ndarray:

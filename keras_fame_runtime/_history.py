@@ -1,5 +1,6 @@
 """What a model takes from the rows around a row: earlier readings, and a later target."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._messages import quoted, warn
+from keras_fame_runtime._messages import Remedy, quoted, warn
 from keras_fame_runtime._reading import limits
 from keras_fame_runtime._reading.cells import kind_of, read_column
 from keras_fame_runtime._reading.moments import read_moments
@@ -66,6 +67,8 @@ class History:
 
     def with_lags(self, main: pd.DataFrame, timeline: Timeline) -> tuple[pd.DataFrame, np.ndarray]:
         """These columns and their lags, and whether each row lacks a row for any lag."""
+        if not self.time:
+            _warn_about_order(main, timeline.units)
         earlier = {lag: timeline.earlier(lag, self.step) for lag in self.lags}
         added = {
             x: taken(main[name], earlier[lag]).array for x, (name, lag) in self.lagged().items()
@@ -93,7 +96,8 @@ class History:
         if timeline.in_seconds != self.in_seconds:
             now, then = ("dates", "numbers") if timeline.in_seconds else ("numbers", "dates")
             raise ValueError(f"The time holds {now}, but in training it held {then}. Give those.")
-        if step >= (1 + EARLY) * self.step:
+        # In a faster log, a row that is too young stands for each lag.
+        if step >= (1 + EARLY) * self.step or (self.lags and (1 + EARLY) * step <= self.step):
             warn(
                 f"The rows are {duration(step, self.in_seconds)} apart, and were {self.span(1)} "
                 "apart in training, so the model may not get the readings that it learnt from."
@@ -134,8 +138,10 @@ class History:
         return cls(*(saved[each.name] for each in fields(cls)))
 
 
-def ahead_name(name: object, steps: int) -> str:
-    return f"{name}_ahead{steps}"
+def without_lags(main: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that are named as the lags of others."""
+    matches = (re.fullmatch(r"(.*)_lag\d+", name, re.DOTALL) for name in main.columns)
+    return main.loc[:, [not (match and match[1] in main) for match in matches]]
 
 
 def check_unused(added: Sequence[str], present: Sequence[object]) -> None:
@@ -150,3 +156,17 @@ def check_unused(added: Sequence[str], present: Sequence[object]) -> None:
 def _has_past(values: pd.Series, units: np.ndarray) -> bool:
     """The lag of a date, or of a unit's fixed property, would say nothing new."""
     return kind_of(values) not in ("date", "time") and values.groupby(units).nunique().max() > 1
+
+
+def _warn_about_order(main: pd.DataFrame, units: np.ndarray) -> None:
+    """In a file that starts with its newest row, a lag would be a later reading."""
+    for name, values in main.items():
+        if kind_of(values) != "date":
+            continue
+        if (is_earlier := values.groupby(units).diff().dt.total_seconds() < 0).any():
+            warn(
+                f"{quoted(name)} goes back in row {is_earlier.idxmax()}, but the rows are taken to "
+                "be in the order of time.",
+                Remedy.NO_TIME,
+            )
+            return

@@ -22,7 +22,7 @@ from keras_fame_runtime._roles import Roles, read_weights
 from keras_fame_runtime._schema import Column
 from keras_fame_runtime._spec import TableSpec
 from keras_fame_runtime._timeline import held_out_whole, taken
-from keras_fame_runtime._values import are_wild
+from keras_fame_runtime._wild import are_wild
 
 
 @dataclass(frozen=True)

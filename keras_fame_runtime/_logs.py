@@ -5,13 +5,14 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._history import History, ahead_name, check_unused
-from keras_fame_runtime._messages import quoted
+from keras_fame_runtime._history import History, check_unused
+from keras_fame_runtime._messages import quoted, warn
 from keras_fame_runtime._reading.cells import as_floats
 from keras_fame_runtime._roles import MIN_LABELLED, TrainingTable
 from keras_fame_runtime._timeline import Timeline, held_out_whole, taken
 
 _MOST_BETWEEN = 8
+_MOST_SHORT = 0.1
 
 
 def as_logs(tables: list[TrainingTable]) -> list[TrainingTable]:
@@ -34,6 +35,10 @@ def as_logs(tables: list[TrainingTable]) -> list[TrainingTable]:
             f"Only {(~is_short).sum()} rows have an earlier row for every lag, at steps of "
             f"{history.span(1)}. Use shorter lags, or more rows."
         )
+    if is_short.mean() > _MOST_SHORT:
+        in_file = main.index.argsort()
+        cause = history.too_short(main.index[in_file], is_short[in_file])
+        warn(f"{cause} They train with those lags missing. A step is {history.span(1)}.")
     if time is None and groups is None:
         time = pd.Series(timeline.moments, main.index, name="row")
     tables = [_ahead(table, history, timeline) if history.horizon else table for table in tables]
@@ -56,21 +61,23 @@ def _in_order(table: TrainingTable) -> TrainingTable:
 def _ahead(table: TrainingTable, history: History, timeline: Timeline) -> TrainingTable:
     """With a later row's target and weight, and the target's readings until then as auxiliary."""
     name, horizon = str(table.target.name), history.horizon
-    readings = pd.concat([table.main, table.aux], axis="columns")
-    steps = np.unique(np.linspace(0, horizon - 1, _MOST_BETWEEN + 1).round().astype(int))[1:]
-    between = {
-        ahead_name(name, each): taken(readings[name], timeline.later(each, history.step))
-        for each in steps
-        if name in readings
-    }
-    check_unused(list(between), readings.columns)
-    aux = pd.concat([table.aux, pd.DataFrame(between, readings.index)], axis="columns")
     later = timeline.later(horizon, history.step)
     if (target := taken(table.target, later)).count() < MIN_LABELLED <= table.target.count():
         raise ValueError(
             f"Only {target.count()} rows have a {quoted(name)} {history.ahead()}. Use a shorter "
             "horizon, or more rows."
         )
+    readings = pd.concat([table.main, table.aux], axis="columns")
+    steps = np.unique(np.linspace(0, horizon - 1, _MOST_BETWEEN + 1).round().astype(int))[1:]
+    between = {
+        f"{name}_ahead{each}": taken(readings[name], timeline.later(each, history.step))
+        for each in steps
+        if name in readings
+    }
+    # A target that is measured once a day has no readings in the hours before the next.
+    between = {key: values for key, values in between.items() if values[target.notna()].count()}
+    check_unused(list(between), readings.columns)
+    aux = pd.concat([table.aux, pd.DataFrame(between, readings.index)], axis="columns")
     return dataclasses.replace(
         table,
         target=target,

@@ -22,6 +22,7 @@ class Remedy(enum.Enum):
     NO_HEADER = "If it is data, read the file without a header."
     NO_LABEL = "If that means no label, replace it with NaN or pass has_label."
     NO_MAIN = "Leave at least one column without a role."
+    NO_TIME = "Sort them, or train with that column as the time."
     NOT_MAIN = "If it is unknown when you predict, drop it or make it auxiliary."
     ONE_ROLE = "A column is either auxiliary or dropped."
     SAME_TIME = "Name the column of the units as the group, or add that of the clock to the time."
@@ -32,9 +33,9 @@ class Remedy(enum.Enum):
 
 
 class _Message(Exception):
-    def __init__(self, cause: str, remedy: Remedy | None = None, value: str = "") -> None:
-        super().__init__(cause, remedy, value)
-        self.cause, self.remedy, self.value = cause, remedy, value
+    def __init__(self, message: str, _remedy: Remedy | None = None, _value: str = "") -> None:
+        super().__init__(message, _remedy, _value)
+        self.cause, self.remedy, self.value = message, _remedy, _value
 
     def __str__(self) -> str:
         if self.remedy is None:

@@ -36,7 +36,7 @@ class Predictor:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._model = TableRunner(Path(folder))
+        self._model = TableRunner(Path(folder).expanduser())
 
     def predict(
         self, frame: Any, interval: float | None = None, checks: bool = False

@@ -25,12 +25,14 @@ class Promise:
         errors: The model's, by metric. The first metric is the one to judge by.
         guess: The constant guess: the target's mean, or the share of each class.
         guess_errors: Those of that guess.
+        period: The Unix seconds of the first and the last label, if training had dates.
     """
 
     rows: int
     errors: Mapping[str, float]
     guess: Sequence[float] = ()
     guess_errors: Mapping[str, float] = field(default_factory=dict)
+    period: Sequence[float] = ()
 
     @classmethod
     def in_report(cls, folder: Path) -> Self | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._checks import check_classes, check_columns
-from keras_fame_runtime._history import History, ahead_name
+from keras_fame_runtime._history import History
 from keras_fame_runtime._messages import Remedy, TableError, for_each_target, quoted, warn
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_column, read_columns
 from keras_fame_runtime._reading.dates import default_last_year
@@ -22,7 +22,7 @@ from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._reading.votes import with_shown_notation
 from keras_fame_runtime._schema import Column, check_size, is_identifier
-from keras_fame_runtime._target import as_auxiliary, can_teach, read_target
+from keras_fame_runtime._target import read_target
 
 MIN_LABELLED = 10
 MAX_TARGETS = 32
@@ -215,28 +215,6 @@ def check_together(tables: Sequence[TrainingTable]) -> None:
         raise ValueError(
             f"Two targets would share the output {quoted(f'probability_{ending}')}. Rename one."
         )
-
-
-def with_each_other(tables: Sequence[TrainingTable]) -> list[TrainingTable]:
-    """Give each table the other targets that can teach it, as auxiliary columns."""
-    if len(tables) == 1:
-        return list(tables)
-    columns = [as_auxiliary(table.target, table.classify) for table in tables]
-    if (history := tables[0].history) and history.horizon:
-        columns = [x.rename(ahead_name(x.name, history.horizon)) for x in columns]
-
-    def taught(table: TrainingTable) -> TrainingTable:
-        others = [
-            column
-            for other, column in zip(tables, columns, strict=True)
-            if other is not table and can_teach(column.count(), table.target.count())
-        ]
-        if not others:
-            return table
-        aux = pd.concat([table.aux, *others], axis="columns").reindex(table.main.index)
-        return dataclasses.replace(table, aux=aux)
-
-    return [taught(table) for table in tables]
 
 
 def _check_targets(targets: Sequence[str], others: Sequence[str]) -> None:

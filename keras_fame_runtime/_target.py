@@ -62,16 +62,6 @@ def read_target(
     return texts.astype(object), True
 
 
-def can_teach(other_labels: int, own_labels: int) -> bool:
-    """A much rarer target has next to nothing to teach, and can disturb the training."""
-    return 2 * other_labels >= own_labels
-
-
-def as_auxiliary(target: pd.Series, classify: bool) -> pd.Series:
-    """One target as a column that another learns from."""
-    return target.map(str, na_action="ignore").astype("category") if classify else target
-
-
 def _as_written(cells: pd.Series, notation: Notation) -> pd.Series:
     return read_column(cells, notation, "category").astype(object).astype(TEXT)
 

@@ -19,10 +19,11 @@ _RUINOUS_LOSS = 0.2
 
 @dataclass(frozen=True)
 class Numbers:
-    """A column's values by row, without gaps, and how a message names it."""
+    """A column's values by row, without gaps, which of them are wild, and its name in a message."""
 
     title: str
     values: pd.Series
+    is_wild: np.ndarray
     is_date: bool = False
 
     def show(self, value: float) -> str:
@@ -68,8 +69,11 @@ def check_precision(column: Numbers, is_output: bool = False) -> None:
     warn(message)
 
 
-def warn_about_far_values(columns: Sequence[Numbers]) -> None:
-    """One warning for each code that may mean "missing", and one for all other wild values."""
+def warn_about_far_values(columns: Sequence[Numbers], lost: int) -> None:
+    """One warning for each code that may mean "missing", and one for all other wild values.
+
+    `lost` is the number of rows that training leaves out for their wild values.
+    """
     columns = [column for column in columns if len(column.values) >= _ENOUGH_ROWS]
     codes: dict[str, list[tuple[Numbers, float]]] = {}
     wild = []
@@ -77,9 +81,9 @@ def warn_about_far_values(columns: Sequence[Numbers]) -> None:
         values = column.values
         for code in (own := _codes(values.to_numpy())):
             codes.setdefault(column.show(code), []).append((column, code))
-        rest = values[~values.isin(own)].to_numpy()
-        if (bounds := _bounds_without_wild(rest)) is not None:
-            wild.append((column, ~values.between(*bounds) & ~values.isin(own), bounds))
+        if (far := ~values.isin(own) & column.is_wild).any():
+            usual = values[~values.isin(own) & ~column.is_wild]
+            wild.append((column, far, (usual.min(), usual.max())))
 
     for text, [(column, code), *_] in list(codes.items())[:_MOST_CODES]:
         others = [c.title for c in columns if c is not column and _ends_with(c.values, code)]
@@ -93,19 +97,14 @@ def warn_about_far_values(columns: Sequence[Numbers]) -> None:
         (column, chosen, (low, high)), *more = wild
         count = f" (rows that far out: {chosen.sum():,})" if chosen.sum() > 1 else ""
         others = [f"{c.title}, row {far.index[far.to_numpy().argmax()]}" for c, far, _ in more]
+        rows = f", and leaves out {lost:,} row{'s' * (lost > 1)}" if lost else ""
         _prompt(
             column,
             f"{column.first(chosen)} lies far outside the other values, {column.show(low)} to "
-            f"{column.show(high)}{count}{_likewise(others)}. Training leaves out such values "
-            "unless another column explains them.",
+            f"{column.show(high)}{count}{_likewise(others)}. Training takes such values for "
+            f"missing{rows}.",
             column.show(column.values[chosen].iloc[0]),
         )
-
-
-def are_wild(values: np.ndarray) -> np.ndarray:
-    """Which of these are the few that lie far outside the rest. NaN is not."""
-    low, high = _bounds_without_wild(values[~np.isnan(values)]) or (-np.inf, np.inf)
-    return (values < low) | (values > high)
 
 
 def is_nines(value: float) -> bool:
@@ -132,25 +131,6 @@ def _codes(values: np.ndarray) -> list[float]:
                 codes += ends.tolist()
                 break
     return codes
-
-
-def _bounds_without_wild(values: np.ndarray) -> tuple[float, float] | None:
-    """The range of the values, if a few lie beyond it by several times its width."""
-    ordered, few = np.sort(values), min(len(values) // 10, max(10, len(values) // 100))
-    if len(ordered) < _ENOUGH_ROWS or (low := ordered[few]) == (high := ordered[-1 - few]):
-        return None
-    quartiles = np.subtract(*np.quantile(ordered, [0.75, 0.25]))
-    middle, is_varied = np.median(ordered), len(np.unique(ordered)) >= _ENOUGH_VALUES
-
-    def last_before_gap(tail: np.ndarray, start: float) -> float:
-        spans = np.abs(tail[:-1] - start)
-        # A long tail has wide gaps by nature, and so have a few levels.
-        is_compact = is_varied & (spans < min(6 * quartiles, 4 * abs(middle - start)))
-        gaps = np.abs(np.diff(tail)) > np.where(is_compact, 4, 20) * spans
-        return float(tail[gaps.argmax()] if gaps.any() else tail[-1])
-
-    bounds = last_before_gap(ordered[few::-1], high), last_before_gap(ordered[-1 - few :], low)
-    return None if bounds == (ordered[0], ordered[-1]) else bounds
 
 
 def _prompt(column: Numbers, cause: str, code: str) -> None:

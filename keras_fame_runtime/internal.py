@@ -36,21 +36,18 @@ from keras_fame_runtime._roles import (
     TrainingTable,
     check_together,
     read_training_tables,
-    with_each_other,
 )
 from keras_fame_runtime._schema import (
     Column,
     check_size,
     describe,
-    is_identifier,
     select,
     to_matrix,
 )
 from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
-from keras_fame_runtime._target import as_auxiliary, can_teach
 from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
-from keras_fame_runtime._values import are_wild
 from keras_fame_runtime._versions import BACKUP, in_force, last_version, numbered
+from keras_fame_runtime._wild import blanked
 
 __all__ = [
     "BACKUP",
@@ -78,12 +75,10 @@ __all__ = [
     "TableWarning",
     "Target",
     "TrainingTable",
-    "are_wild",
-    "as_auxiliary",
     "as_floats",
     "as_logs",
     "as_text",
-    "can_teach",
+    "blanked",
     "check_classes",
     "check_columns",
     "check_size",
@@ -94,7 +89,6 @@ __all__ = [
     "for_each_target",
     "in_force",
     "is_frame",
-    "is_identifier",
     "items",
     "kind_of",
     "known_to_all",
@@ -110,6 +104,5 @@ __all__ = [
     "to_matrix",
     "to_pandas",
     "warn",
-    "with_each_other",
     "with_shown_notation",
 ]

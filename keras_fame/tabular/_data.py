@@ -15,10 +15,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from keras_fame.tabular._copies import groups_of_copies
 from keras_fame.tabular._frames import as_frame, durations_in_seconds, has_names
 from keras_fame.tabular._task import Classification, Regression, Task
-from keras_fame.tabular._wild import without_wild_values
 from keras_fame_runtime.internal import (
     Notation,
     as_floats,
+    blanked,
     check_classes,
     check_columns,
     check_size,
@@ -26,6 +26,7 @@ from keras_fame_runtime.internal import (
     quoted,
     read_column,
     read_columns,
+    warn,
     with_shown_notation,
 )
 
@@ -112,6 +113,8 @@ def read_data(
         raise ValueError("Training requires y to be passed, but the target y is None.")
     notation = with_shown_notation(cells := as_frame(X, "X"), Notation())
     main = read_columns(cells, notation)
+    by_row = {"has_label": has_label, "groups": groups, "time": time}
+    _warn_about_indexes(X, {"y": y, "aux": aux, **by_row, "sample_weight": sample_weight})
     y = as_targets(y if classify else durations_in_seconds(y))
     if classify and y.ndim != 1:
         y = column_or_1d(y, warn=True)
@@ -120,8 +123,7 @@ def read_data(
         aux = np.reshape(aux, (-1, 1)) if np.ndim(aux) == 1 else aux
         aux = read_columns(as_frame(aux, "aux"), Notation())
     check_consistent_length(main, y)
-    by_row = {"aux": aux, "has_label": has_label, "groups": groups, "time": time}
-    for name, values in by_row.items():
+    for name, values in {"aux": aux, **by_row}.items():
         if values is not None and len(values) != len(main):
             raise ValueError(
                 f"{name} has {len(values)} rows and X has {len(main)}. Give one for each row of X."
@@ -139,10 +141,10 @@ def read_data(
     targets[has_label] = values
     groups, time = _order(groups, "groups"), _order(time, "time")
     gap = _gap(gap, groups, time)
-    check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
+    wild = check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
 
-    main, aux, is_wild = without_wild_values(main, aux, targets, has_label)
-    weights[is_wild] = 0
+    main, aux = blanked(main, wild.main), None if aux is None else blanked(aux, wild.aux)
+    weights[wild.lost] = 0
     has_label = _enough(has_label & (weights > 0))
     if groups is None and time is None:
         groups = groups_of_copies(main, targets, has_label)
@@ -162,6 +164,19 @@ def as_targets(y: Any) -> np.ndarray:
 def is_present(y: np.ndarray) -> np.ndarray:
     """Whether each row's whole target is there."""
     return ~pd.isna(y).reshape(len(y), -1).any(axis=1)
+
+
+def _warn_about_indexes(X: Any, others: Mapping[str, Any]) -> None:
+    """Sorting `X` alone, as a log invites, gives each row another's label."""
+    if not isinstance(X, pd.DataFrame):
+        return
+    for name, values in others.items():
+        rows = values.index if isinstance(values, pd.Series | pd.DataFrame) else X.index
+        if not rows.equals(X.index) and rows.is_unique and set(rows) == set(X.index):
+            warn(
+                f"{name} has the index of X in another order, but rows match by position. If the "
+                f"index is right, pass {name}.loc[X.index]."
+            )
 
 
 def _labelled(y: np.ndarray, has_label: Any) -> np.ndarray:
@@ -247,9 +262,16 @@ def _gap(gap: Any, groups: np.ndarray | None, time: np.ndarray | None) -> float:
         gap = pd.Timedelta(gap).total_seconds()
     if not (isinstance(gap, numbers.Real) and 0 <= float(gap) < np.inf):
         raise ValueError(f"gap must be a number of 0 or more, or a timedelta, not {gap!r}.")
-    if gap and groups is None and time is None:
+    if not gap or groups is not None:
+        return 0
+    if time is None:
         raise ValueError("gap needs each row's time. Pass time, such as np.arange(len(X)).")
-    return float(gap) if groups is None else 0
+    if len(steps := np.diff(np.unique(time))) and float(gap) < steps.min():
+        warn(
+            f"A gap of {float(gap):g} has no effect, since the times are at least {steps.min():g} "
+            "apart. For dates, give it in seconds or as a timedelta."
+        )
+    return float(gap)
 
 
 def _order(values: Any, role: str) -> np.ndarray | None:

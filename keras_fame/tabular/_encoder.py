@@ -10,13 +10,17 @@ from keras import ops
 from keras_fame._types import Nest, Tensor
 from keras_fame_runtime.internal import Column
 
-_CLIP = 5.0
+CLIP = 5.0
+_TAIL_MARGIN = 0.15
 _CATEGORY_SCALE = 1.5
 _ENOUGH_GAPS = 5
 _DAY = 86_400
 _PERIODS = (_DAY, 7 * _DAY, 365.25 * _DAY)
 _AS_NUMBERS = ("number", "boolean", "date")
-_BATCH_VALUES = 4_000_000
+_BATCH_VALUES = 1_000_000
+
+SOLVED = "_float32"
+"""What `dense` adds to a name. It keeps weights that may be large and opposed in float."""
 
 
 @dataclass
@@ -28,6 +32,8 @@ class _Block:
     is_discrete: bool
     mean: np.ndarray | None = None
     scale: np.ndarray | None = None
+    low: np.ndarray | float = -CLIP
+    high: np.ndarray | float = CLIP
 
     def raw(self, filled: Tensor, missing: Tensor) -> Tensor:
         if self.formula is None:
@@ -36,7 +42,7 @@ class _Block:
 
     def __call__(self, filled: Tensor, missing: Tensor) -> Tensor:
         centred = ops.subtract(self.raw(filled, missing), self.mean)
-        features = ops.clip(ops.multiply(centred, self.scale), -_CLIP, _CLIP)
+        features = ops.minimum(ops.maximum(ops.multiply(centred, self.scale), self.low), self.high)
         if self.formula is None:
             return features
         return ops.multiply(features, ops.subtract(1.0, ops.take(missing, self.sources, axis=1)))
@@ -53,6 +59,7 @@ class Encoder:
     Attributes:
         sources: The position of the column that each feature comes from.
         is_discrete: Whether each feature has only two values.
+        is_timeless: Whether it comes from neither a date nor a time of day.
         marks_gaps: Whether each feature is such a marker.
     """
 
@@ -65,6 +72,26 @@ class Encoder:
         self.sources = np.array([source for b in self._blocks for source in b.sources], int)
         self.marks_gaps = np.array([not b.formula for b in self._blocks for _ in b.sources], bool)
         self.is_discrete = np.array([flag for index in used for flag in two_valued[index]], bool)
+        kinds = [columns[source].kind for source in self.sources]
+        self.is_timeless = np.array([kind not in ("date", "time") for kind in kinds], bool)
+
+    @property
+    def is_reading(self) -> np.ndarray:
+        """Whether each feature is a measured number."""
+        return self.is_timeless & ~self.is_discrete
+
+    def follow_tails(self, matrix: np.ndarray, chosen: np.ndarray) -> bool:
+        """Clip the chosen numbers only beyond their values in `matrix`. Say if that changes any."""
+        if not self.is_reading.any():
+            return False
+        numbers = self._blocks[0]
+        ends = np.array([extreme.reduce(matrix)[numbers.sources] for extreme in (np.fmin, np.fmax)])
+        low, high = (np.nan_to_num(ends) - numbers.mean) * numbers.scale
+        margin, chosen = _TAIL_MARGIN * (high - low), (chosen & self.is_reading)[: len(low)]
+        below, above = chosen & (low < -CLIP), chosen & (high > CLIP)
+        numbers.low = np.where(below, low - margin, -CLIP).astype("float32")
+        numbers.high = np.where(above, high + margin, CLIP).astype("float32")
+        return bool((below | above).any())
 
     def __call__(self, matrix: Tensor) -> Tensor:
         return self.from_filled(*fill(matrix))
@@ -114,7 +141,7 @@ def predict_matrix(model: keras.Model, matrix: np.ndarray, columns: Sequence[Col
 
 def dense(x: Tensor, kernel: np.ndarray, bias: np.ndarray, name: str) -> Tensor:
     """Apply a `Dense` layer with these weights."""
-    layer = keras.layers.Dense(len(bias), kernel_initializer="zeros", name=name)
+    layer = keras.layers.Dense(len(bias), kernel_initializer="zeros", name=name + SOLVED)
     layer.build(x.shape)
     layer.set_weights([kernel, bias])
     return layer(x)

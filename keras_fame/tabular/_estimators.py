@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from keras_fame.tabular._cross_validation import labelled_score, warn_if_placeholders_are_scored
 from keras_fame.tabular._encoder import predict_matrix
 from keras_fame.tabular._fitting import Job, Jobs, adopt, fit_several
-from keras_fame.tabular._frames import durations_in_seconds, with_trained_names
-from keras_fame.tabular._several import shares
+from keras_fame.tabular._frames import durations_in_seconds, has_names, with_trained_names
+from keras_fame.tabular._pickling import from_state, to_state
+from keras_fame.tabular._several import Arguments, shares, target_names
 from keras_fame.tabular._training.trainer import Trainer
 from keras_fame_runtime.internal import (
     Doubts,
@@ -23,6 +24,7 @@ from keras_fame_runtime.internal import (
     for_each_target,
     known_to_all,
     to_matrix,
+    to_pandas,
 )
 
 _FIT_METADATA = ("aux", "has_label", "groups", "time")
@@ -55,12 +57,15 @@ class FaMeEstimator(BaseEstimator):
         self.n_jobs = n_jobs
         self.gap = gap
 
+    def __getstate__(self) -> dict[str, Any]:
+        return to_state(super().__getstate__())
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An earlier release's pickle gets the defaults of the parameters added since."""
         added = {"teachers": None, "n_jobs": None, "gap": 0} | (
             {"class_weight": None} if is_classifier(self) else {}
         )
-        super().__setstate__(added | state)
+        super().__setstate__(added | from_state(state))
 
     def fit(
         self,
@@ -89,11 +94,13 @@ class FaMeEstimator(BaseEstimator):
         Returns:
             This estimator.
         """
-        if several := shares(y, has_label, singly=is_classifier(self)):
-            fit_several(self, Jobs.of(self, several, X, aux, groups, time, sample_weight))
+        given = Arguments(X, y, aux, has_label, groups, time, sample_weight)
+        if len(several := shares(self, given, singly=is_classifier(self))) > 1:
+            fit_several(self, Jobs.of(several))
         else:
-            job = Job.of(self, X, y, aux, has_label, groups, time, sample_weight)
+            job = Job.of(self, *given)
             adopt(self, Trainer(job.progress).train(job.data, job.recipe, job.seed), job.data)
+        self._target_names = target_names(to_pandas(y)) if has_names(y) else []
         warn_if_placeholders_are_scored(y, has_label)
         return self
 
@@ -128,6 +135,12 @@ class FaMeEstimator(BaseEstimator):
         outputs, doubts = self._run(X)
         doubts.warn()
         return outputs
+
+    def _score(self, metric: Any, X: Any, y: Any, weights: Any, has_label: Any) -> float:
+        predicted, names = self.predict(X), getattr(self, "_target_names", [])
+        if has_names(y := to_pandas(y)) and sorted(given := target_names(y)) == sorted(names):
+            y = y.iloc[:, [given.index(name) for name in names]]
+        return labelled_score(metric, y, predicted, weights, has_label)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -227,7 +240,7 @@ class FaMeClassifier(ClassifierMixin, FaMeEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
         """The accuracy on the rows that have a label, or the mean of each target's."""
-        return labelled_score(accuracy_score, y, self.predict(X), sample_weight, has_label)
+        return self._score(accuracy_score, X, y, sample_weight, has_label)
 
 
 class FaMeRegressor(RegressorMixin, FaMeEstimator):
@@ -266,9 +279,7 @@ class FaMeRegressor(RegressorMixin, FaMeEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, has_label: Any = None) -> float:
         """R² on the rows that have a label, or the mean of each target's."""
-        return labelled_score(
-            r2_score, durations_in_seconds(y), self.predict(X), sample_weight, has_label
-        )
+        return self._score(r2_score, X, durations_in_seconds(y), sample_weight, has_label)
 
     def _as_targets(self, values: np.ndarray) -> np.ndarray:
         return (values[:, 0] if self._flat_target else values).astype("float64")

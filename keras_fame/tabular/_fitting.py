@@ -1,6 +1,5 @@
 """From an estimator's parameters and the arguments of `fit` to its fitted attributes."""
 
-import copy
 import sys
 import time as clock
 from collections.abc import Callable, Sequence
@@ -76,52 +75,41 @@ def target_of(estimator: BaseEstimator) -> Target:
 
 
 class Jobs(NamedTuple):
-    """A copy of an estimator and a job for each share of `y`, with the others as auxiliary columns.
+    """A job for each share of the targets, with the other targets as auxiliary columns.
 
     Attributes:
-        given_aux: How many auxiliary columns come before those others.
+        given_aux: For each, how many auxiliary columns come before those others.
     """
 
     several: Sequence[Share]
-    copies: list[Any]
     jobs: list[Job]
-    given_aux: int
+    given_aux: list[int]
 
     @classmethod
-    def of(
-        cls, estimator: BaseEstimator, several: Sequence[Share], X: Any, aux: Any, *by_row: Any
-    ) -> Self:
-        copies = [copy.copy(estimator) for _ in several]
-        if isinstance(weights := getattr(estimator, "class_weight", None), list):
-            if len(weights) != len(several):
-                raise ValueError(
-                    f"class_weight has {len(weights)} entries for {len(several)} targets. Give one "
-                    "for each, or one for all."
-                )
-            for each, own in zip(copies, weights, strict=True):
-                each.set_params(class_weight=own)
+    def of(cls, several: Sequence[Share]) -> Self:
         jobs = for_each_target(
             [share.name for share in several],
-            lambda i: Job.of(copies[i], X, several[i].y, aux, several[i].has_label, *by_row),
+            lambda i: Job.of(several[i].estimator, *several[i].arguments),
         )
-        given = jobs[0].data.aux
-        taught = with_each_other([job.data for job in jobs], several, is_classifier(estimator))
+        given = [0 if job.data.aux is None else job.data.aux.shape[1] for job in jobs]
+        taught = with_each_other([job.data for job in jobs], several)
         jobs = [job._replace(data=data) for job, data in zip(jobs, taught, strict=True)]
-        return cls(several, copies, jobs, 0 if given is None else given.shape[1])
+        return cls(several, jobs, given)
 
     @property
     def names(self) -> list[str]:
         return [share.name for share in self.several]
 
-    def run(self, work: Callable[[Any, Job, str], _Result]) -> list[_Result]:
-        """Do the work for each copy, job and name."""
+    def run(self, work: Callable[[int], _Result]) -> list[_Result]:
+        """Do the work for each position."""
 
         def announced(position: int) -> _Result:
-            job, name = self.jobs[position], self.names[position]
-            if job.progress:
+            if self.jobs[position].progress and len(self.jobs) > 1:
                 count = f"{position + 1} of {len(self.jobs)}"
-                print(f"Target {count}: {quoted(name)}", file=sys.stderr, flush=True)
-            return work(self.copies[position], job, name)
+                print(
+                    f"Target {count}: {quoted(self.names[position])}", file=sys.stderr, flush=True
+                )
+            return work(position)
 
         return for_each_target(self.names, announced)
 
@@ -129,16 +117,17 @@ class Jobs(NamedTuple):
 def fit_several(estimator: BaseEstimator, jobs: Jobs) -> None:
     trainer = Trainer(jobs.jobs[0].progress)
 
-    def fit(each: BaseEstimator, job: Job, name: str) -> None:
-        adopt(each, trainer.train(job.data, job.recipe, job.seed), job.data)
+    def fitted(position: int) -> BaseEstimator:
+        (data, recipe, seed, _), own = jobs.jobs[position], jobs.several[position].estimator
+        adopt(own, trainer.train(data, recipe, seed), data)
+        return own
 
-    jobs.run(fit)
-    adopt_several(estimator, jobs, jobs.copies)
+    adopt_several(estimator, jobs, jobs.run(fitted))
 
 
 def adopt_several(estimator: BaseEstimator, jobs: Jobs, copies: Sequence[Any]) -> None:
     """Give an estimator the attributes of one that predicts all that these fitted copies do."""
-    names, given = jobs.names, jobs.given_aux
+    names, given = jobs.names, jobs.given_aux[0]
     positions = [share.positions for share in jobs.several]
     # A comparison may have chosen some copies, or all, to go without auxiliary columns.
     offered = [each for each in copies if len(each.aux_names_)] or copies

@@ -1,9 +1,11 @@
-"""Writing trained estimators into the folder that `keras-fame train` leaves."""
+"""From tables that have been read to the folder that `keras-fame train` leaves."""
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,10 +13,14 @@ import pandas as pd
 from keras import ops
 
 from keras_fame.export.internal import write_bundle
-from keras_fame.tabular._comparison.results import Comparison
-from keras_fame.tabular._fitting import target_of
+from keras_fame.tabular._comparison.compare import compared
+from keras_fame.tabular._comparison.results import Comparison, joint_verdict, write_reports
+from keras_fame.tabular._data import Data
+from keras_fame.tabular._estimators import FaMeClassifier, FaMeRegressor
+from keras_fame.tabular._fitting import Jobs, target_of
 from keras_fame.tabular._merged import Part, merged
 from keras_fame.tabular._named_inputs import as_named_columns, from_named_columns
+from keras_fame.tabular._several import Arguments, Share
 from keras_fame.tabular._trial_rows import checked_for_export
 from keras_fame_runtime.internal import (
     LOG_LOSS,
@@ -23,34 +29,60 @@ from keras_fame_runtime.internal import (
     Reference,
     TableSpec,
     TrainingTable,
-    are_wild,
+    kind_of,
     numeric_codes,
 )
 
 _SAMPLE_ROWS = 256
 
 
+def train_folder(
+    tables: Sequence[TrainingTable],
+    options: Mapping[str, Any],
+    folder: Path,
+    title: str,
+    onnx: bool = False,
+) -> str:
+    """Compare each target with these parameters of the estimators, and return the verdict."""
+    gap = history.gap() if (history := tables[0].history) else 0
+
+    def share(position: int, x: TrainingTable) -> Share:
+        estimator = (FaMeClassifier if x.classify else FaMeRegressor)(**options, verbose=1, gap=gap)
+        arguments = Arguments(x.main, x.target, x.aux, None, x.groups, x.time, x.weights)
+        return Share(estimator, arguments, [str(x.target.name)], [position])
+
+    jobs = Jobs.of([share(*each) for each in enumerate(tables)])
+    comparisons = compared(jobs, refit=True)
+    print("Exporting and verifying the model", file=sys.stderr)
+    publish(comparisons, jobs, tables[0], options, folder, onnx)
+    write_reports(comparisons, folder, title)
+    return joint_verdict(comparisons)
+
+
 def publish(
     comparisons: Sequence[Comparison],
-    tables: Sequence[TrainingTable],
+    jobs: Jobs,
+    table: TrainingTable,
+    options: Mapping[str, Any],
     folder: Path,
-    onnx: bool = False,
+    onnx: bool,
 ) -> None:
-    """Write, as one model, the estimator that a comparison chose for each target's table."""
-    estimators, table = [comparison.estimator for comparison in comparisons], tables[0]
+    """Write, as one model, the estimator that a comparison chose for each target."""
+    estimators = [comparison.estimator for comparison in comparisons]
+    is_dated = table.time is not None and kind_of(table.time) == "date"
     own = [
-        dataclasses.replace(target_of(comparison.estimator), promise=_promise(comparison, each))
-        for comparison, each in zip(comparisons, tables, strict=True)
+        dataclasses.replace(target_of(each.estimator), promise=_promise(each, job.data, is_dated))
+        for each, job in zip(comparisons, jobs.jobs, strict=True)
     ]
     parts = [Part(each.columns_, each.model_, each.checked_model_) for each in estimators]
-    whole, targets = merged(parts, own, [str(each.target.name) for each in tables])
+    whole, targets = merged(parts, own, jobs.names)
     spec = TableSpec(
         whole.columns,
         targets,
         table.notation,
         table.layout,
         table.roles,
-        estimators[0].get_params(),
+        options,
         fingerprint=_fingerprint(whole.checked_model),
         history=table.history,
         flags=table.flags,
@@ -91,23 +123,16 @@ def write_folder(
     spec.save(folder)
 
 
-def _promise(comparison: Comparison, table: TrainingTable) -> Promise:
-    classes = getattr(comparison.estimator, "classes_", [])
-    weights = np.ones(len(table.main)) if table.weights is None else table.weights.to_numpy(float)
-    scored = table.target.notna().to_numpy() & (weights > 0)
-    if not table.classify:
-        scored &= ~are_wild(table.target.to_numpy(float))
-    targets = table.target.to_numpy()[scored]
-    truth = [targets == label for label in classes] or [targets.astype(float)]
-    guess = [float(np.average(each, weights=weights[scored])) for each in truth]
-
+def _promise(comparison: Comparison, data: Data, is_dated: bool) -> Promise:
     def errors(name: str) -> dict[str, float]:
         scores = comparison.scores.loc[name]
-        judged = {LOG_LOSS: float(scores["log_loss"])} if table.classify else {}
+        judged = {LOG_LOSS: float(scores["log_loss"])} if "log_loss" in scores else {}
         return judged | {comparison.metric: float(scores["error"])}
 
-    rows = max(int(scored[comparison.held_out].sum()), 1)
-    return Promise(rows, errors(comparison.best), guess, errors("guess"))
+    known, rows = data.labelled(), int(data.has_label[comparison.held_out].sum())
+    guess = data.task.to_output(np.average(known.truth(), 0, known.weights)).tolist()
+    period = (known.time.min(), known.time.max()) if is_dated and known.time is not None else ()
+    return Promise(rows, errors(comparison.best), guess, errors("guess"), period)
 
 
 def _fingerprint(model: keras.Model) -> str:

@@ -11,12 +11,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from keras_fame.tabular._frames import as_frame, has_names, with_trained_names
+from keras_fame.tabular._pickling import from_state, to_state
 from keras_fame_runtime.internal import (
     Column,
     History,
     Notation,
     find_columns,
     read_columns,
+    warn,
     with_shown_notation,
 )
 
@@ -56,6 +58,12 @@ class Lags(TransformerMixin, BaseEstimator):
         self.time = time
         self.group = group
 
+    def __getstate__(self) -> dict[str, Any]:
+        return to_state(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_state(state))
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Measure the step, and choose the columns that get lags. `y` is ignored."""
         lags = list(self.lags) if np.ndim(self.lags) == 1 else []
@@ -90,9 +98,13 @@ class Lags(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """The rows in their order, without `time` and `group`, and with columns like `flow_lag2`.
 
-        A lag with no earlier reading is missing. A frame gives a DataFrame, and an array an array.
+        A lag with no earlier reading is missing, with a warning if most rows lack one. A frame
+        gives a DataFrame, and an array an array.
         """
-        table = self._with_lags(X)[0]
+        table, is_short = self._with_lags(X)
+        if 2 * is_short.sum() > len(table):
+            cause = self._history.too_short(table.index, is_short)
+            warn(f"{cause} Those lags are missing. Add the rows before them.")
         return table if has_names(X) else table.to_numpy()
 
     def short_history(self, X: Any) -> np.ndarray:

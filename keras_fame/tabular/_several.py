@@ -1,107 +1,127 @@
 """A `y` of several columns, each with its own gaps, and the one model that serves them."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import pandas as pd
 from keras import ops
+from sklearn.base import is_classifier
 
 from keras_fame._types import Tensor
 from keras_fame.tabular._data import Data, as_targets
 from keras_fame.tabular._frames import has_names
 from keras_fame.tabular._merged import Part
 from keras_fame.tabular._training.trainer import full_precision
-from keras_fame_runtime.internal import Target, as_auxiliary, can_teach, quoted, to_pandas
+from keras_fame_runtime.internal import Target, quoted, to_pandas
+
+AS_TARGET = " (target)"
+"""What tells a target, as an auxiliary column, from a column of the same name."""
+
+
+class Arguments(NamedTuple):
+    """Those of `fit`, as they were given."""
+
+    X: Any
+    y: Any
+    aux: Any = None
+    has_label: Any = None
+    groups: Any = None
+    time: Any = None
+    sample_weight: Any = None
 
 
 @dataclass(frozen=True)
 class Share:
-    """Those columns of `y` that one network learns.
+    """Those targets that one network learns.
 
     Attributes:
+        estimator: One for them alone, like the `arguments`.
         names: Their names, or `y0`, `y1`, ... if they had none.
-        positions: Their places in `y`.
-        y: The argument for a fit on them alone, like `has_label`.
+        positions: Their places among all targets.
     """
 
+    estimator: Any
+    arguments: Arguments
     names: list[str]
     positions: list[int]
-    y: Any
-    has_label: Any
 
     @property
     def name(self) -> str:
         return ", ".join(self.names)
 
 
-def shares(y: Any, has_label: Any, *, singly: bool) -> list[Share]:
-    """Divide `y`, or return nothing if that leaves one share.
+def shares(estimator: Any, given: Arguments, *, singly: bool) -> list[Share]:
+    """Divide the columns of `y`, or return nothing if it is no table.
 
     Unless they go `singly`, columns that are known in the same rows stay together.
     """
-    y = to_pandas(y)
+    y, has_label = to_pandas(given.y), given.has_label
     if not isinstance(y, pd.DataFrame):
         y = as_targets(y)
-    if y.ndim != 2 or y.shape[1] < 2:
+    if y.ndim != 2:
         return []
-    frame = pd.DataFrame(y)
-    names = [str(name) if has_names(y) else f"y{name}" for name in frame.columns]
+    names, present = target_names(y), ~np.asarray(pd.isna(y))
     for name in pd.Index(names)[pd.Index(names).duplicated()]:
         raise ValueError(f"y has two columns named {quoted(name)}. Rename one.")
-    present = frame.notna().to_numpy()
     together: dict[Any, list[int]] = {}
     for position, rows in enumerate(present.T):
         together.setdefault(position if singly else rows.tobytes(), []).append(position)
 
-    def own_rows(position: int) -> Any:
-        given = np.ravel(has_label)
-        if has_label is None or len(given) != len(frame):
-            return has_label
-        # A row that is said to have a label and has none stays as it is, to be refused.
-        return np.where(present[:, position] | ~present.any(axis=1), given, False)
+    def share(positions: list[int]) -> Share:
+        own = positions if len(positions) > 1 else positions[0]
+        arguments = given._replace(y=(y.iloc if isinstance(y, pd.DataFrame) else y)[:, own])
+        if has_label is not None and np.size(has_label) == len(y):
+            # A row that is said to have a label and has none stays as it is, to be refused.
+            stays = present[:, positions[0]] | ~present.any(axis=1)
+            arguments = arguments._replace(has_label=np.where(stays, np.ravel(has_label), False))
+        copy = _for_target(estimator, positions[0], len(names))
+        return Share(copy, arguments, [names[position] for position in positions], positions)
 
-    found = [
-        Share(
-            [names[position] for position in positions],
-            positions,
-            frame.iloc[:, positions if len(positions) > 1 else positions[0]],
-            own_rows(positions[0]),
+    return list(map(share, together.values()))
+
+
+def target_names(y: Any) -> list[str]:
+    """Those of a table's columns, or `y0`, `y1`, ... if it has none."""
+    if has_names(y):
+        return [str(name) for name in y.columns]
+    return [f"y{position}" for position in range(y.shape[1])]
+
+
+def _for_target(estimator: Any, position: int, count: int) -> Any:
+    copied = copy.copy(estimator)
+    if not isinstance(weights := getattr(estimator, "class_weight", None), list):
+        return copied
+    if len(weights) != count:
+        raise ValueError(
+            f"class_weight has {len(weights)} entries for {count} targets. Give one for each, or "
+            "one for all."
         )
-        for positions in together.values()
-    ]
-    return found if len(found) > 1 else []
+    return copied.set_params(class_weight=weights[position])
 
 
-def as_one_column(y: Any) -> Any:
-    """A table of one column as that column. Anything else stays as it is."""
-    y = to_pandas(y)
-    if np.ndim(y) != 2 or np.shape(y)[1] != 1:
-        return y
-    return y.iloc[:, 0] if isinstance(y, pd.DataFrame) else as_targets(y)[:, 0]
-
-
-def with_each_other(every: Sequence[Data], several: Sequence[Share], classify: bool) -> list[Data]:
+def with_each_other(every: Sequence[Data], several: Sequence[Share]) -> list[Data]:
     """Each share's data, with the targets that can teach it after its auxiliary columns."""
 
     def labels(data: Data, share: Share) -> dict[str, pd.Series]:
-        columns = data.targets.reshape(len(data.targets), -1).T
-        return {
-            name: as_auxiliary(pd.Series(values).where(data.has_label), classify)
-            for name, values in zip(share.names, columns, strict=True)
-        }
+        columns = pd.DataFrame(data.targets.reshape(len(data.targets), -1), columns=share.names)
+        if is_classifier(share.estimator):
+            columns = columns.astype(str).astype("category")
+        return {name: values.where(data.has_label) for name, values in columns.items()}
 
     def taught(own: Data) -> Data:
         aux = {} if own.aux is None else dict(own.aux.reset_index(drop=True).items())
         for data, columns in zip(every, targets, strict=True):
-            if data is own or not can_teach(data.has_label.sum(), own.has_label.sum()):
+            # A much rarer target has next to nothing to teach, and can disturb the training.
+            if data is own or 2 * data.has_label.sum() < own.has_label.sum():
                 continue
             for name, values in columns.items():
-                while name in aux:
-                    name += " (target)"
+                while name in aux or name in own.main:
+                    name += AS_TARGET
                 aux[name] = values
         return dataclasses.replace(own, aux=pd.DataFrame(aux) if aux else None)
 

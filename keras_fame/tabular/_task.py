@@ -17,7 +17,6 @@ Answer = Callable[[np.ndarray], np.ndarray]
 """From rows to answers."""
 
 _LEAST_PROBABILITY = 1e-6
-_SLOPE_PRIOR_SD = 0.15
 
 
 class Task(abc.ABC):
@@ -210,13 +209,7 @@ class Regression(Task):
         return self.answers
 
     def calibration(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
-        weights = (weights / weights.mean())[:, None]
-        centre = (weights * answers).mean(axis=0)
-        varied, wanted = answers - centre, truth - (weights * truth).mean(axis=0)
-        prior = (weights * (truth - answers) ** 2).mean(axis=0) / _SLOPE_PRIOR_SD**2 + 1e-12
-        pull, size = ((weights * varied * other).sum(axis=0) for other in (wanted, varied))
-        slope = np.maximum((pull + prior) / (size + prior), 0)
-        return lambda values: centre + slope * (values - centre)
+        return self.answers
 
     def fit_estimator(self, estimator: Any, x: np.ndarray, truth: np.ndarray, **fit: Any) -> Answer:
         models = [_fitted(estimator, x, column, fit) for column in truth.T]

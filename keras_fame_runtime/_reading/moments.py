@@ -16,7 +16,11 @@ _CLOCK_PARTS = (("an hour", 24, _HOUR), ("a minute", 59, 60), ("a second", 60, 1
 
 def read_moments(cells: pd.DataFrame, notation: Notation) -> pd.Series:
     """Dates or numbers, from one column, a date and a time of day, or year, month, day, ..."""
-    notation, name = with_shown_notation(cells, notation), ",".join(map(str, cells.columns))
+    name = ",".join(map(str, cells.columns))
+    if cells.empty:
+        return pd.Series(index=cells.index, dtype=float, name=name)
+    cells = cells.astype(dict.fromkeys(cells.select_dtypes("category"), object))
+    notation = with_shown_notation(cells, notation)
     columns = [read_column(column, notation, quiet=True) for _, column in cells.items()]
     kinds = [kind_of(column) for column in columns]
     if kinds in (["date"], ["number"]):
@@ -37,7 +41,8 @@ def read_moments(cells: pd.DataFrame, notation: Notation) -> pd.Series:
     else:
         raise ValueError(
             f"{quoted(*cells.columns)} must hold a date and a time of day, or else the numbers of "
-            "the year, month, day and perhaps hour, minute and second."
+            "the year, month, day and perhaps hour, minute and second. Row "
+            f"{cells.index[0]} has {quoted(*cells.iloc[0])}."
         )
     return (days + pd.to_timedelta(np.round(1000 * clock), unit="ms")).rename(name)
 

@@ -35,6 +35,13 @@ def test_a_few_wild_values_get_one_warning_with_the_row(check, column, title, va
         check(changed(column, [17, 60, 61][: len(values)], values))
 
     assert f"--na={values[0]}" in only_warning(caught)
+    lost = "missing. If" if column == "lab" else f"missing, and leaves out {len(values)} row"
+    assert lost in only_warning(caught)
+
+
+def test_far_values_that_the_target_explains_stay_and_get_no_warning(check):
+    rows = [17, 60, 61]
+    check(changed("b", rows, [900, 950, 990], changed("yield", rows, [801, 830, 870])))
 
 
 @pytest.mark.parametrize(

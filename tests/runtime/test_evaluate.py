@@ -1,5 +1,6 @@
 """`evaluate`, on folders that were trained on the `plant` table, and fresh rows like it."""
 
+import io
 import json
 import shutil
 from pathlib import Path
@@ -95,6 +96,14 @@ def test_a_wrong_unit_is_named_and_fails_a_scheduled_job_only_when_asked(evaluat
     assert "not clearly degraded" in evaluate(NUMBERS, plant(1), "--fail-if-degraded")
 
 
+def test_a_name_that_the_terminal_cannot_show_is_escaped(evaluate, monkeypatch):
+    monkeypatch.setattr("sys.stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    evaluate(NUMBERS, plant().assign(**{FLOW: 9_000}))
+
+    screen.flush()
+    assert rb"'Flow (m\xb3/h)': 100% of values" in screen.buffer.getvalue()
+
+
 def test_periods_follow_the_stored_time_column_or_else_the_file(evaluate, with_roles):
     rows = plant(60).assign(at=pd.date_range("2025-01-01", periods=60).strftime("%d/%m/%Y"))
     rows.loc[40:, "yield"] += 50
@@ -108,6 +117,24 @@ def test_periods_follow_the_stored_time_column_or_else_the_file(evaluate, with_r
     assert periods(rows[::-1]) == by_time
     by_row = [("2", True), ("22", False), ("42", False)]
     assert periods(rows[::-1].drop(columns="at"), warning="in the file's order") == by_row
+
+
+def test_rows_from_the_time_of_training_get_a_warning(evaluate):
+    folder = FIXTURES / "served_v2/several"
+    rows = pd.read_csv(folder.with_name("rows.csv"))
+    both = pd.concat([rows.assign(Date="2024-03-02"), rows])
+
+    warning = "18 of 36 scored rows of 'level', from 2024-03-02 01:00 to 2024-03-02 09:00, lie in"
+    evaluate(folder, both, warning=warning)
+
+
+def test_several_targets_are_scored_under_their_own_names(evaluate):
+    folder = FIXTURES / "served_v2/several"
+    rows = pd.read_csv(folder.with_name("rows.csv"))
+    both = evaluate(folder, rows, "--json")["targets"]
+
+    assert evaluate(folder, rows, "--json", "--target=grade,level")["targets"] == both
+    assert evaluate(folder, rows, "--json", "--target=grade")["targets"] == {"grade": both["grade"]}
 
 
 def test_rows_count_by_the_stored_weight(evaluate, with_roles):

@@ -7,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from keras_fame_runtime import Column, TableWarning
+from keras_fame_runtime import TableWarning
 from keras_fame_runtime.internal import (
+    Column,
     Notation,
     as_floats,
     describe,

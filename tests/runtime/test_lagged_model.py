@@ -100,6 +100,18 @@ def test_a_slower_log_gets_a_warning():
         PREDICTOR.predict(ROWS[HOURS.dt.hour % 2 == 0])
 
 
+def test_a_faster_log_gets_a_warning_since_its_lags_are_too_young():
+    between = ROWS.assign(Time=ROWS["Time"].str.replace(":00", ":30"))
+    with pytest.warns(TableWarning, match="rows are 30 minutes apart, and were 1 hour apart"):
+        PREDICTOR.predict(pd.concat([ROWS, between]))
+
+
+def test_a_frame_may_hold_its_times_as_categories_repeat_its_index_or_be_empty():
+    rows = ROWS.astype({"Date": "category", "Time": "category"}).set_axis([0, 1] * 20)
+    np.testing.assert_array_equal(PREDICTOR.predict(rows), PREDICTOR.predict(ROWS))
+    assert PREDICTOR.predict(ROWS[:0]).shape == (0, 1)
+
+
 def test_evaluate_scores_each_forecast_against_the_later_reading(capfd):
     assert main(["evaluate", str(FOLDER), str(FILE), "--json"]) == 0
     found = json.loads(capfd.readouterr().out)

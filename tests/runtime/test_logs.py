@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from keras_fame_runtime._timeline import Timeline
 from keras_fame_runtime.internal import History
 
 GAP = np.nan
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too little history")
 
 
 def log(hours, **columns):
@@ -73,6 +76,7 @@ def test_a_time_column_whose_name_holds_a_comma_is_one_column(read):
         (["2024-01-01,10:00", "2024-01-02,"], "a,b", "'a,b' is missing in row 3"),
         (["2024-01-01,10:00", "2024-01-02,09:00"], "b", "Times of day need their date"),
         (["2024-01-01,north", "2024-01-02,south"], "a,b", "must hold a date and a time of day"),
+        (["45370,10:00", "45371,11:00"], "a,b", "Row 2 has '45370', '10:00'"),
         ([f"2024-01-01 0{n}:00,0{n}:00" for n in (1, 2, 3)], "a,b", "has times of day already"),
         (["01/02/2024,10:00", "03/02/2024,10:00"], "a,b", "Pass --dates day-first"),
         (["31,1", "30,1"], "a,b,x --drop=", "row 2: 31, 1, 1.5 is not a year of four digits"),
@@ -213,3 +217,31 @@ def test_rows_with_too_little_history_are_listed_in_runs():
         "13 of 40 rows have too little history for a lag of 3: rows 2 to 4, 12, 14, 16, 18, 20, "
         "22, 24 and 3 more."
     )
+
+
+def test_dates_that_go_back_without_a_time_get_a_warning(read):
+    days = pd.date_range("2024-01-01", periods=20)
+    with pytest.warns(TableWarning, match="'day' goes back in row 3, .* that column as --time"):
+        read(log(range(20), day=days[::-1]), "--drop=t", "--horizon=1")
+    with warnings.catch_warnings(action="error"):
+        units = log(range(40), day=[*days, *days], unit=np.repeat(["a", "b"], 20))
+        read(units, "--drop=t", "--group=unit", "--lags=1")
+
+
+def test_a_log_in_which_many_rows_lack_their_lags_gets_a_warning(read):
+    days = pd.date_range("2024-01-01", periods=91).strftime("%Y%m%d").astype(int)
+    with pytest.warns(TableWarning, match="21 of 91 rows .* lag of 7: rows 26 to 32, 55 to 61, 86"):
+        read(log(days[::-1]), "--time=t", "--lags=7")
+
+
+def test_a_target_with_no_readings_in_between_adds_no_auxiliary_columns(read):
+    hours = np.arange(100)
+    content = log(hours, daily=np.where(hours % 4, np.nan, hours + 0.5))
+    assert read(content, "--time=t", "--horizon=4", target="daily").aux is None
+
+
+def test_a_warning_about_a_column_is_not_repeated_for_its_lags(read):
+    content = log(range(40), y=np.random.default_rng(0).normal(size=40))
+    with pytest.warns(TableWarning, match="'x' looks like an identifier") as caught:
+        read(content, "--time=t", "--lags=1,2", "--drop=yield", target="y", check=True)
+    assert len(caught) == 1

@@ -13,7 +13,6 @@ from keras_fame_runtime.internal import (
     Roles,
     check_together,
     read_training_tables,
-    with_each_other,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::keras_fame_runtime.TableWarning")
@@ -30,13 +29,13 @@ def tables(tmp_path):
     def tables(target, data=DATA, **roles):
         data.to_csv(path := tmp_path / "table.csv", index=False)
         found = read_training_tables(path, Roles(target, **roles), Layout(), Notation())
-        check_together(found := with_each_other(found))
+        check_together(found)
         return found
 
     return tables
 
 
-def test_each_target_has_its_own_labels_and_task_and_learns_from_those_not_much_rarer(tables):
+def test_each_target_has_its_own_labels_and_task(tables):
     found = tables("a, B,grade", aux=["lab"])
 
     assert [(x.target.name, x.target.count(), x.classify) for x in found] == [
@@ -45,13 +44,7 @@ def test_each_target_has_its_own_labels_and_task_and_learns_from_those_not_much_
         ("grade", 20, True),
     ]
     assert [list(x.main) for x in found] == [["x"]] * 3
-    assert [list(x.aux) for x in found] == [
-        ["lab", "grade"],
-        ["lab", "a", "grade"],
-        ["lab", "a", "b"],
-    ]
-    np.testing.assert_array_equal(found[2].aux[["a", "b"]], DATA[["a", "b"]])
-    assert tables("a,b")[0].aux is None
+    assert [list(x.aux) for x in found] == [["lab"]] * 3
     assert [x.classify for x in tables("a,grade", task="regression")] == [False, False]
 
 

@@ -1,7 +1,9 @@
 """How `update` and `restore` replace a folder's model, and what they refuse before training."""
 
+import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +12,7 @@ import pytest
 from _keras_fame_cli import main, update
 from _keras_fame_cli._earlier import recover, replace_model
 from keras_fame_runtime import Predictor
+from keras_fame_runtime.internal import TableSpec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/train_v2"
 ROWS = pd.read_csv(FIXTURES / "rows.csv")
@@ -21,7 +24,8 @@ def trained(path, name):
     """A fixture with a stand-in for its SavedModel, which these commands only copy."""
     folder = shutil.copytree(FIXTURES / name, path)
     (folder / "saved_model/1").mkdir(parents=True)
-    (folder / "saved_model/1/manifest.json").write_text(name)
+    manifest = {"name": name, "metadata": {"fingerprint": TableSpec.load(folder).fingerprint}}
+    (folder / "saved_model/1/manifest.json").write_text(json.dumps(manifest))
     return folder
 
 
@@ -47,7 +51,8 @@ def predicts(folder):
 
 
 def served(folder):
-    return [path.read_text() for path in sorted(folder.glob("saved_model/*/manifest.json"))]
+    manifests = sorted(folder.glob("saved_model/*/manifest.json"))
+    return [json.loads(path.read_text())["name"] for path in manifests]
 
 
 def before_each_change(monkeypatch, action):
@@ -119,6 +124,26 @@ def test_restore_names_what_it_lacks(folder, draft, capsys):
     assert "model.tflite" in refusal()
 
 
+def test_a_model_whose_saved_model_was_deleted_is_not_restored_with_anothers(folder, draft, capsys):
+    replace_model(folder, draft)
+    shutil.rmtree(folder / "saved_model/2")
+    assert main(["restore", str(folder)]) == 0
+
+    assert main(["restore", str(folder)]) == 1
+    assert "comes from another training" in capsys.readouterr().err
+    assert predicts(folder) == served(folder)[-1] == "regression"
+
+
+def test_restoring_onnx_files_needs_no_onnx(folder, draft, monkeypatch):
+    for name in ("model.onnx", "model.onnx.json"):
+        (folder / name).write_text("first")
+    replace_model(folder, draft)
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+
+    assert main(["restore", str(folder)]) == 0
+    assert (folder / "model.onnx").read_text() == "first"
+
+
 class TestUpdateBeforeItTrains:
     @pytest.fixture(autouse=True)
     def _stop_at_training(self, tmp_path, monkeypatch, capfd):
@@ -149,6 +174,7 @@ class TestUpdateBeforeItTrains:
         assert (table.target.name, *table.aux) == ("level", "level_ahead1")
         assert (table.history.horizon, table.history.step) == (2, 3600)
         assert self.options == {"steps": 200, "tune": 0, "random_state": 7}
+        assert "The readings in between are auxiliary columns" in said
         assert "Leaving out 'extra', which the earlier model does not take" in said
         assert f"has {len(rows)} rows, and the earlier model learnt from 400" in said
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ import tensorflow as tf
 
 from _keras_fame_cli import main
 from export.client import main as client
-from keras_fame.tabular import internal
+from keras_fame.tabular import _folder, internal
 from keras_fame_runtime.internal import Column, TableSpec
 from tests.export.stand_in import stand_in
 
@@ -61,12 +62,12 @@ def folders(table, plant):
         finally:
             tf.config.run_functions_eagerly(False)
 
-    def traced_publish(*arguments, publish=internal.publish, **options):
+    def traced_publish(*arguments, publish=_folder.publish, **options):
         tf.config.run_functions_eagerly(False)
         publish(*arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(internal, "publish", traced_publish)
+        patch.setattr(_folder, "publish", traced_publish)
         train(table, numbers, "--target=yield", "--aux=lab", "--drop=grade", "--onnx")
         weighted.to_csv(shutil.copytree(numbers, classes) / "mine.csv", index=False)
         flags = "--target=grade", "--drop=lab,yield", "--weight=tonnes", "--overwrite"
@@ -181,8 +182,10 @@ def test_no_export_is_verified_on_a_row_whose_flag_rounding_could_change(folders
 
 
 def test_a_quantized_export_of_the_folder_still_predicts_with_intervals(
-    folders, table, predict, tmp_path
+    folders, table, predict, tmp_path, monkeypatch
 ):
+    # So short a run leaves all to the linear path, which would stay in float and show no change.
+    monkeypatch.setattr("keras_fame.export._stages._FLOAT_PRODUCT", re.compile("no such layer"))
     flags = "--quantization=int8", "--calibration", table, "--batch-size=4"
     assert run("export", folders["yield"] / "model.keras", "--out", tmp_path / "small", *flags) == 0
     before, after = (

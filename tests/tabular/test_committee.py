@@ -4,12 +4,15 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression
 from sklearn.svm import LinearSVC
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor, TableWarning
+from keras_fame.tabular._task import Classification, Regression
 from keras_fame.tabular._training import panel, trainer
+from keras_fame.tabular._training.out_of_fold import OutOfFold, share_of
 
 pytestmark = [
     pytest.mark.usefixtures("eager"),
@@ -52,15 +55,32 @@ def test_teachers_pass_on_what_noisy_labels_hide_from_many_columns():
     assert rmse(taught, x, clean) < 0.7 * rmse(alone, x, clean)
 
 
-def test_a_margin_teaches_a_classifier_that_has_no_unlabelled_rows():
+@pytest.mark.parametrize("rows", [100, 250])
+def test_a_margin_teaches_a_classifier_with_or_without_unlabelled_rows(rows):
     random = np.random.default_rng(1)
     x = random.normal(size=(1100, 40))
     margin = x @ random.normal(size=40)
     classifier = FaMeClassifier(steps=4, selection=None, random_state=0)
-    classifier.fit(x[:100], margin[:100] > 0, aux=margin[:100])
+    classifier.fit(x[:rows], margin[:rows] > 0, margin[:rows], np.arange(rows) < 100)
 
     assert classifier.committee_.index[0] == "linear through aux, taught"
-    assert classifier.score(x[100:], margin[100:] > 0) > 0.92
+    assert classifier.score(x[rows:], margin[rows:] > 0) > 0.92
+
+
+def test_classes_that_no_model_considers_are_no_evidence_against_the_network():
+    def share(classes):
+        truth = np.eye(classes)[np.arange(40) % 2]
+        task = Classification(np.arange(classes), np.ones(classes))
+        noise = np.zeros((2, 40, classes))
+        noise[..., :2] = np.random.default_rng(0).normal(0, 0.2, (2, 40, 1)) * [1, -1]
+        network, others = (
+            OutOfFold(task, np.arange(40), truth + each, truth, np.ones(40))
+            for each in (3 * noise[0], noise[1])
+        )
+        return share_of(network, others, 0.3, trust=1)
+
+    assert 0 < share(2) < 0.3
+    assert share(10) == pytest.approx(share(2))
 
 
 def test_rows_with_neither_label_nor_auxiliary_value_change_nothing():
@@ -183,7 +203,6 @@ def test_wild_values_are_named_and_do_not_move_the_model(rows, places):
     assert rmse(model, pd.DataFrame(X, columns=["main", "b", "c"])) < 0.7
 
 
-@pytest.mark.filterwarnings("ignore:.*lies far outside")
 def test_rare_extreme_targets_that_a_column_explains_are_learnt():
     is_fault = np.arange(100) % 25 == 0
     x = np.c_[X, is_fault]
@@ -225,3 +244,32 @@ def test_copies_of_a_row_do_not_vouch_for_each_other():
         model = regressor().fit(np.tile(X, (3, 1)), np.tile(noisy, 3))
 
     assert model.committee_["error"].drop("network").min() > 4
+
+
+@pytest.mark.slow
+def test_with_plenty_of_labels_the_network_survives_its_phases_and_sets_the_bounds():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(42_000, 50))
+    hidden = np.tanh(x[:, :40] @ random.normal(size=(40, 5)) / 40**0.5)
+    y = hidden.sum(axis=1) + hidden[:, 0] * hidden[:, 1] + random.normal(0, 0.5, len(x))
+    tf.config.run_functions_eagerly(False)
+    try:
+        model = FaMeRegressor(random_state=0)
+        model.fit(x[2000:], y[2000:], hidden[2000:], has_label=np.arange(40_000) < 20_000)
+    finally:
+        tf.config.run_functions_eagerly(True)
+    lower, upper = model.predict_interval(x[:2000])
+
+    assert model.committee_.index[0] == "network"
+    assert np.mean((lower < y[:2000]) & (y[:2000] < upper)) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_network_that_spoils_one_target_widens_that_target_s_errors_on_every_fold():
+    truth = np.random.default_rng(0).normal(size=(100, 2))
+    unseen = OutOfFold(Regression.of(truth), np.arange(100), truth + 0.1, truth, np.ones(100))
+    network = unseen.take(np.arange(100) % 5 == 0)
+    network = network.answering(network.truth + np.array([0.0, 0.5]))
+
+    together = panel.Panel(None, unseen, None, None, network, share=0.5).unseen_together()
+
+    np.testing.assert_allclose(together.answers - together.truth, [[0.1, 0.3]] * 100, rtol=1e-5)

@@ -1,6 +1,6 @@
 import html
 import json
-from typing import ClassVar
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,12 @@ from sklearn.metrics import (
 )
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
+from keras_fame.tabular._training import trainer
+from keras_fame.tabular._training.table import Table
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(run_functions_eagerly|unlike the training rows)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(functions_eagerly|unlike the training|index of X)"
+)
 
 ROW = np.arange(100)
 RANDOM = np.random.default_rng(0)
@@ -31,26 +35,13 @@ LABELS = np.where(ROW == 4, "once", np.where(SIGNAL > 2, "high", "low"))
 CLASS_WEIGHT = {"high": 3, "low": 1, "once": 1}
 
 
-class Spy(Ridge):
-    """A teacher that notes which rows each training has. It is first asked about all of them."""
-
-    tables: ClassVar[list[list[int]]] = []
-
-    def fit(self, x, y, sample_weight=None):
-        self.is_asked_ = False
-        return super().fit(x, y, sample_weight)
-
-    def predict(self, x):
-        if not self.is_asked_ and (rows := _numbers(x)) not in self.tables:
-            self.tables.append(rows)
-        self.is_asked_ = True
-        return super().predict(x)
+TRAINED_ON = []
 
 
-def _numbers(features):
-    """Each row's number, from the standardized clock, whose first two rows always train."""
-    clock = features[:, 2]
-    return np.round((clock - clock[0]) / (clock[1] - clock[0])).astype(int).tolist()
+def noting_table(data, seed):
+    table = Table(data, seed)
+    TRAINED_ON.append((7 * table.data.main["clock"]).round().tolist())
+    return table
 
 
 def compared(estimator, *arguments, **keywords):
@@ -70,9 +61,9 @@ def written(comparison, folder):
 @pytest.fixture(scope="module")
 def timed():
     """Labels stop after 80 days, and the auxiliary column goes on."""
-    Spy.tables.clear()
-    estimator, aux = FaMeRegressor(teachers=[Spy()]), pd.DataFrame({"lab": SIGNAL + np.sin(ROW)})
-    return compared(estimator, X, Y, aux, time=DAYS, sample_weight=WEIGHTS, refit=False)
+    estimator, aux = FaMeRegressor(teachers=[Ridge()]), pd.DataFrame({"lab": SIGNAL + np.sin(ROW)})
+    with mock.patch.object(trainer, "Table", noting_table):
+        return compared(estimator, X, Y, aux, time=DAYS, sample_weight=WEIGHTS, refit=False)
 
 
 def by_group(labels):
@@ -86,10 +77,10 @@ def grouped():
 
 
 def test_the_scored_stretch_is_in_no_training_and_later_rows_without_labels_are(timed):
-    with_aux, without = Spy.tables
+    with_aux, without, shuffled = TRAINED_ON
 
     assert timed.held_out.tolist() == list(range(60, 79))
-    assert with_aux == [*range(60), *range(79, 100)]
+    assert with_aux == shuffled == [*range(60), *range(79, 100)]
     assert without == np.flatnonzero(Y[:60].notna()).tolist()
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from keras_fame.tabular._encoder import Encoder
-from keras_fame_runtime import Column
+from keras_fame_runtime.internal import Column
 
 NUMBER = Column("x", "number")
 DAY = 86_400

@@ -9,12 +9,11 @@ import pandas as pd
 import pytest
 from sklearn.metrics import r2_score, root_mean_squared_error
 
-from keras_fame.tabular import FaMeClassifier, FaMeRegressor, compare
+from keras_fame.tabular import Column, FaMeClassifier, FaMeRegressor, compare, compare_targets
 from keras_fame.tabular._cross_validation import labelled_score
-from keras_fame.tabular._data import read_data
+from keras_fame.tabular._fitting import Jobs
 from keras_fame.tabular._merged import recoded
-from keras_fame.tabular._several import as_one_column, shares, with_each_other
-from keras_fame_runtime import Column
+from keras_fame.tabular._several import Arguments, Share, shares
 
 pytestmark = [
     pytest.mark.usefixtures("eager"),
@@ -78,19 +77,37 @@ def test_the_classifier_has_classes_and_weights_for_each_target_and_can_be_pickl
     assert classifier.score(X, y) == pytest.approx(np.mean(right))
 
 
+def test_the_score_finds_each_target_by_its_name(regressor):
+    assert regressor.score(X, Y[["c", "a", "b"]]) == regressor.score(X, Y.to_numpy()) > 0.9
+
+
 def test_numbers_with_the_same_gaps_train_as_one_network():
-    assert shares(Y[["a", "c"]], None, singly=False) == []
-    assert [x.name for x in shares(np.ones((5, 2)), None, singly=True)] == ["y0", "y1"]
+    def names(y, singly):
+        return [x.name for x in shares(FaMeRegressor(), Arguments(X, y), singly=singly)]
+
+    assert names(Y[["a", "c"]], singly=False) == ["a, c"]
+    assert names(np.ones((5, 2)), singly=True) == ["y0", "y1"]
+
+
+def test_a_number_and_a_class_teach_each_other():
+    side = pd.Series(np.where(X["u"] > 0, "up", "down"), X.index).mask(ROW < 20)
+    number, label = Jobs.of(
+        [
+            Share(FaMeRegressor(), Arguments(X, Y["a"]), ["a"], [0]),
+            Share(FaMeClassifier(), Arguments(X, side), ["side"], [1]),
+        ]
+    ).jobs
+
+    np.testing.assert_array_equal(label.data.aux["a"], Y["a"])
+    expected = side.map({"down": 0, "up": 1}).fillna(-1)
+    np.testing.assert_array_equal(number.data.aux["side"].cat.codes, expected)
 
 
 def test_a_target_learns_from_the_others_labels_but_not_from_placeholders_or_wild_values():
-    several = shares(Y.assign(c=Y["c"].mask(ROW == 20, 1e6)), ROW < 50, singly=False)
+    given = Arguments(X, Y.assign(c=Y["c"].mask(ROW == 20, 1e6)), X["u"].rename("a"), ROW < 50)
     with pytest.warns(UserWarning, match="far outside"):
-        every = [
-            read_data(X, share.y, X["u"].rename("a"), share.has_label, classify=False)
-            for share in several
-        ]
-    common, rare = with_each_other(every, several, classify=False)
+        jobs = Jobs.of(shares(FaMeRegressor(), given, singly=False))
+    common, rare = (job.data for job in jobs.jobs)
 
     expected = np.c_[X["u"], Y[["a", "c"]].mask(np.c_[(ROW == 20) | (ROW >= 50)].repeat(2, 1))]
     np.testing.assert_array_equal(rare.aux, expected)
@@ -101,7 +118,7 @@ def test_a_target_learns_from_the_others_labels_but_not_from_placeholders_or_wil
 @pytest.mark.slow
 def test_a_comparison_scores_each_target_on_its_own_labels_and_returns_one_model(tmp_path):
     y = Y[["b", "c"]]
-    found = compare(FaMeRegressor(steps=4, random_state=0), X, y, refit=False)
+    found = compare_targets(FaMeRegressor(steps=4, random_state=0), X, y, refit=False)
     predicted = pd.DataFrame(found.estimator.predict(X), y.index, y.columns)
     found.write_report(tmp_path)
     reports = json.loads((tmp_path / "report.json").read_text("utf-8"))["targets"]
@@ -113,7 +130,7 @@ def test_a_comparison_scores_each_target_on_its_own_labels_and_returns_one_model
         assert found.scores.loc[(name, own.best), "error"] == pytest.approx(error, rel=1e-3)
         assert reports[name]["rows"]["labelled"] == y[name].count()
         assert f"'{name}': {own.verdict}" in found.verdict
-    assert found["b"].aux_effect is not None
+    assert "They include the target “c”." in found["b"].verdict
     assert found["c"].aux_effect is None
     assert found.importance.loc["b"].index[0] == "v"
     assert found.estimator.aux_names_.tolist() == []
@@ -121,14 +138,18 @@ def test_a_comparison_scores_each_target_on_its_own_labels_and_returns_one_model
 
 def test_a_comparison_refuses_its_last_target_before_it_trains_the_first(capsys):
     with pytest.raises(ValueError, match="Target 'b': A comparison needs 10 rows with a target"):
-        compare(FaMeRegressor(verbose=1), X[8:], Y[["a", "b"]][8:])
+        compare_targets(FaMeRegressor(verbose=1), X[8:], Y[["a", "b"]][8:])
     assert not capsys.readouterr().err
 
 
-def test_a_table_of_one_column_is_compared_as_a_single_target():
-    assert shares(Y[["a"]], None, singly=True) == []
-    pd.testing.assert_series_equal(as_one_column(Y[["a"]]), Y["a"])
-    assert as_one_column([["a"], [np.nan]]).shape == (2,)
+def test_each_comparison_names_the_other_for_the_wrong_number_of_targets():
+    with pytest.raises(ValueError, match=r"one target column. .* or call compare_targets"):
+        compare(FaMeRegressor(), X, Y)
+    for y in (Y["a"], Y[["a"]]):
+        with pytest.raises(ValueError, match="For one, call compare"):
+            compare_targets(FaMeRegressor(), X, y)
+        with pytest.raises(ValueError, match=r"^A comparison needs 10 rows with a target, not 5"):
+            compare(FaMeRegressor(), X[:20], y[:20])
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
 from _keras_fame_cli import main
-from keras_fame.tabular import FaMeRegressor, Lags, compare
+from keras_fame.tabular import FaMeRegressor, Lags, TableWarning, _folder
 from keras_fame.tabular._comparison.candidates import Peer
+from keras_fame.tabular._data import read_data
 from keras_fame.tabular._training import trainer
 from keras_fame.tabular._training.committee import Sitting
 
@@ -75,6 +76,24 @@ def test_a_gap_that_cannot_be_kept_is_refused(gap, time, message):
         FaMeRegressor(gap=gap).fit(LOG[["flow"]], HOURS + 0.5, time=time)
 
 
+def test_a_gap_in_the_wrong_unit_gets_a_warning():
+    with pytest.warns(TableWarning, match="gap of 3 has no effect, .* at least 3600 apart"):
+        read_data(LOG[["flow"]], HOURS + 0.5, time=LOG["at"], classify=False, gap=3)
+
+
+def test_rows_that_were_sorted_without_their_labels_get_a_warning():
+    rows, y = LOG.sort_values("at")[["flow"]], pd.Series(HOURS + 0.5)
+    with pytest.warns(TableWarning, match="y has the index of X in another order") as caught:
+        read_data(rows, y, HOURS % 7, time=LOG["at"][rows.index], classify=False)
+    assert len(caught) == 1
+
+
+def test_new_rows_without_their_past_get_a_warning():
+    lags = Lags([2], time="at", group="machine").fit(LOG)
+    with pytest.warns(TableWarning, match="1 of 1 rows has too little history for a lag of 2"):
+        lags.transform(LOG[-1:])
+
+
 class Recall(KNeighborsRegressor):
     """Takes the target of the training row with the nearest first feature."""
 
@@ -110,7 +129,8 @@ class TestNoLeak:
         log.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
         shared = []
 
-        def compared(estimator, X, y, aux, *, time, **more):
+        def compared(jobs, refit, compared=_folder.compared):
+            X, y, aux, _, _, time, _ = jobs.several[0].arguments
             readings = pd.concat([X, aux, y], axis="columns").set_index(time.to_numpy())
             fits = []
 
@@ -125,7 +145,7 @@ class TestNoLeak:
                     shared.append(common(seen, sitting.rows.time[sitting.held_out[number]]))
                 return choose(sitting, seat, number)
 
-            def short_run(self, rows, *arguments, run=trainer.Trainer.short_run):
+            def first_run(self, rows, *arguments, run=trainer.Trainer.first_run):
                 network, held_out = run(self, rows, *arguments)
                 shared.append(common(fits[-1], rows.time[held_out]))
                 return network, held_out
@@ -140,14 +160,14 @@ class TestNoLeak:
 
             trained_on = []
             monkeypatch.setattr(trainer, "fit_network", fit_network)
-            monkeypatch.setattr(trainer.Trainer, "short_run", short_run)
+            monkeypatch.setattr(trainer.Trainer, "first_run", first_run)
             monkeypatch.setattr(Sitting, "_examples", examples)
             monkeypatch.setattr(Peer, "fit", fit_peer)
-            found = compare(estimator, X, y, aux, time=time, **more, refit=False)
+            [found] = compared(jobs, refit=False)
             shared.extend(common(each, time.iloc[found.held_out]) for each in fits + trained_on)
             raise ValueError("That is enough.")
 
-        monkeypatch.setattr("keras_fame.tabular.compare", compared)
+        monkeypatch.setattr(_folder, "compared", compared)
         flags = ["--target=y", "--time=hour", "--lags=1,4", "--horizon=3", "--steps=4"]
         assert main(["train", str(tmp_path / "log.csv"), *flags, f"--out={tmp_path / 'a'}"]) == 1
         assert len(shared) > 50

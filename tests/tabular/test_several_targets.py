@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 from _keras_fame_cli import main
-from keras_fame.tabular import internal
+from keras_fame.tabular import _folder
 from keras_fame_runtime import Predictor
 from keras_fame_runtime.internal import TableSpec
 
@@ -47,14 +47,14 @@ def table(tmp_path_factory, plant):
 
 @pytest.fixture(scope="module")
 def folder(table):
-    def traced_publish(*arguments, publish=internal.publish, **options):
+    def traced_publish(*arguments, publish=_folder.publish, **options):
         tf.config.run_functions_eagerly(False)
         publish(*arguments, **options)
 
     out = table.with_name("model")
     flags = f"--target={YIELD},grade", "--na=-999", "--steps=4", "--onnx", f"--out={out}"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(internal, "publish", traced_publish)
+        patch.setattr(_folder, "publish", traced_publish)
         tf.config.run_functions_eagerly(True)
         try:
             assert main(["train", str(table), *flags]) == 0
@@ -96,7 +96,21 @@ def test_the_report_has_a_chapter_for_each_target_which_names_the_other(folder):
     assert first.startswith(f' id="part-1">{YIELD}</h2>')
     assert "With “grade” to learn from" in first
     assert f"With “{YIELD}” to learn from" in second
+    assert "They include the target “grade”." in first
     assert "<h2" not in first + second
+
+
+def test_every_json_file_has_the_keys_that_a_released_folder_has(folder):
+    def keys(path):
+        found = json.loads(path.read_text("utf-8"))
+        targets = found.get("targets", {})
+        parts = [found, *(targets.values() if isinstance(targets, dict) else targets)]
+        return {key for part in [*parts, found.get("metadata", {})] for key in part}
+
+    released = ROOT / "tests/fixtures/served_v2/several/earlier/1"
+    for path in released.rglob("*.json"):
+        # Only a model with lags or a horizon has a history.
+        assert keys(folder / path.relative_to(released)) | {"history"} >= keys(path)
 
 
 def test_every_format_gives_the_answers_of_predict_under_the_targets_names(folder):

@@ -1,7 +1,6 @@
 """Whether auxiliary columns help, and whether a network is needed, on rows held out of training."""
 
 import dataclasses
-import functools
 import sys
 from typing import Any
 
@@ -17,7 +16,7 @@ from keras_fame.tabular._comparison.summary import summary
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor
 from keras_fame.tabular._fitting import Job, Jobs, adopt, adopt_several
-from keras_fame.tabular._several import as_one_column, shares
+from keras_fame.tabular._several import AS_TARGET, Arguments, Share, shares
 from keras_fame.tabular._training.out_of_fold import OutOfFold
 from keras_fame.tabular._training.rows import apart
 from keras_fame.tabular._training.splits import assign_folds, check_room, clusters
@@ -39,7 +38,7 @@ def compare(
     sample_weight: Any = None,
     *,
     refit: bool = True,
-) -> Comparison | Comparisons:
+) -> Comparison:
     """Find out whether auxiliary columns help, and whether a simpler model would do.
 
     A quarter of the rows, labelled or not, is held out: at random, by group, or the latest stretch
@@ -49,13 +48,12 @@ def compare(
 
     Args:
         estimator: Its parameters apply to every network. It is left as it is.
-        X: As in `fit`, like `y`, `aux`, `has_label`, `groups`, `time` and `sample_weight`.
+        X: As in `fit`, like `aux`, `has_label`, `groups`, `time` and `sample_weight`.
+        y: One target. `compare_targets` takes several.
         refit: Whether to train the better network again on all rows.
 
     Returns:
-        The verdict, the figures behind it, and the better network. If `y` has several columns, each
-        is compared on its own labels, with the others as auxiliary columns, and the result is a
-        `Comparisons`.
+        The verdict, the figures behind it, and the better network.
 
     Example:
         ```py
@@ -64,28 +62,72 @@ def compare(
         comparison.estimator.predict(X_new)
         ```
     """
-    if not isinstance(estimator, FaMeEstimator):
-        raise TypeError(f"Expected a FaMeClassifier or FaMeRegressor, not {type(estimator)}.")
-    split = "group" if groups is not None else "time" if time is not None else "random"
-    compared = functools.partial(_compared, split=split, time=time, refit=refit)
-    if not (several := shares(y, has_label, singly=True)):
-        y = as_one_column(y)
-        job = Job.of(estimator, X, y, aux, has_label, groups, time, sample_weight)
-        name = getattr(y, "name", None)
-        return compared(estimator, job, name if isinstance(name, str) else None)
+    _check(estimator)
+    given = Arguments(X, y, aux, has_label, groups, time, sample_weight)
+    if len(several := shares(estimator, given, singly=True)) > 1:
+        raise ValueError(
+            "A comparison takes one target column. Pass y with one dimension, or call "
+            "compare_targets."
+        )
+    if several:
+        estimator, given = several[0].estimator, several[0].arguments
+    name = getattr(given.y, "name", None)
+    share = Share(estimator, given, [name if isinstance(name, str) else ""], [0])
+    return compared(Jobs.of([share]), refit)[0]
 
-    jobs = Jobs.of(estimator, several, X, aux, groups, time, sample_weight)
-    # A fault in the last target should not wait for the training of the others.
-    for_each_target(jobs.names, lambda i: _hold_out(jobs.jobs[i].data, jobs.jobs[i].seed))
-    found = jobs.run(compared)
-    adopt_several(fitted := clone(estimator), jobs, [each.estimator for each in found])
+
+def compare_targets(
+    estimator: FaMeClassifier | FaMeRegressor,
+    X: Any,
+    y: Any,
+    aux: Any = None,
+    has_label: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    *,
+    refit: bool = True,
+) -> Comparisons:
+    """`compare` each column of `y` on its own labels, with the others as auxiliary columns.
+
+    The arguments are those of `compare`.
+
+    Returns:
+        A `Comparison` for each target, and one model that predicts them all.
+
+    Example:
+        ```py
+        found = compare_targets(FaMeRegressor(random_state=0), X, table[["CO", "NO2"]])
+        found["CO"].aux_effect
+        found.estimator.predict(X_new)
+        ```
+    """
+    _check(estimator)
+    given = Arguments(X, y, aux, has_label, groups, time, sample_weight)
+    if len(several := shares(estimator, given, singly=True)) < 2:
+        raise ValueError("y must be a table of two or more targets. For one, call compare.")
+    found, fitted = compared(jobs := Jobs.of(several), refit), clone(estimator)
+    adopt_several(fitted, jobs, [each.estimator for each in found])
+    fitted._target_names = jobs.names
     return Comparisons(fitted, dict(zip(jobs.names, found, strict=True)))
 
 
-def _compared(
-    estimator: FaMeEstimator, job: Job, target: str | None, *, split: str, time: Any, refit: bool
-) -> Comparison:
+def compared(jobs: Jobs, refit: bool) -> list[Comparison]:
+    """A comparison for each job, which may be of different kinds."""
+    # A fault in the last target should not wait for the training of the others.
+    for_each_target(jobs.names, lambda i: _hold_out(jobs.jobs[i].data, jobs.jobs[i].seed))
+    return jobs.run(lambda i: _compared(jobs.several[i], jobs.jobs[i], jobs.given_aux[i], refit))
+
+
+def _check(estimator: Any) -> None:
+    if not isinstance(estimator, FaMeEstimator):
+        raise TypeError(f"Expected a FaMeClassifier or FaMeRegressor, not {type(estimator)}.")
+
+
+def _compared(share: Share, job: Job, given_aux: int, refit: bool) -> Comparison:
     data, recipe, seed, progress = job
+    groups, time = share.arguments.groups, share.arguments.time
+    aux = [] if data.aux is None else list(data.aux.columns)
     kind, is_held_out = KINDS[data.task.estimator_type], _hold_out(data, seed)
     check_room(is_apart := apart(is_held_out, data.time, data.gap), data)
     train, scored = data.take(np.flatnonzero(is_apart)).weighed(), is_held_out & data.has_label
@@ -116,7 +158,7 @@ def _compared(
         announce(f"{verdict.TITLES[best]} again, on all rows")
         winner = dataclasses.replace(winner, recipe=winner.trained.choices.repeated(recipe))
         winner.fit(data)
-    fitted = clone(estimator)
+    fitted = clone(share.estimator)
     adopt(fitted, winner.trained, winner.given(data))
 
     effect = None if data.aux is None else verdict.aux_effect(losses)
@@ -128,7 +170,7 @@ def _compared(
     times = None if time is None else pd.Series(time).iloc[np.flatnonzero(scored)]
     report: dict[str, Any] = {
         "task": data.task.estimator_type,
-        "target": target,
+        "target": share.name or None,
         "aux_effect": effect,
         "metric": mistakes.metric,
         "judged_by": losses.metric,
@@ -136,7 +178,7 @@ def _compared(
         "best": best,
         "refit": refit,
         "weighted": bool(np.ptp(test.loss_weights())),
-        "split": split,
+        "split": "group" if groups is not None else "time" if time is not None else "random",
         "rows": {
             "all": len(data.main),
             "labelled": int(data.has_label.sum()),
@@ -151,13 +193,14 @@ def _compared(
         **kind.figures(unseen[best], outputs, test, unseen["guess"].answers[0]),
         **figures.shipped(winner.trained, winner.given(data)),
     }
+    others = [name.removesuffix(AS_TARGET) for name in aux[given_aux:]]
     sentences = [
         verdict.guess_sentence(losses, mistakes, best),
-        *([verdict.aux_sentence(losses)] if effect else []),
+        *([verdict.aux_sentence(losses, others)] if effect else []),
         verdict.simpler_sentence(losses, best),
         verdict.shipped_sentence(report),
     ]
-    plain = summary(report, losses, kind, [] if data.aux is None else list(data.aux.columns))
+    plain = summary(report, losses, kind, aux)
     report = {"summary": plain, "verdict": sentences, **report}
     table = pd.DataFrame.from_dict(scores, orient="index", dtype=float)
     held_out = np.flatnonzero(is_held_out)

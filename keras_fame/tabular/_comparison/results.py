@@ -1,4 +1,4 @@
-"""What `compare` returns."""
+"""What `compare` and `compare_targets` return."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +59,7 @@ class Comparison:
 
 @dataclass(frozen=True, eq=False)
 class Comparisons(Mapping[str, Comparison]):
-    """What `compare` found for several targets: a `Comparison` under each one's name.
+    """What `compare_targets` found: a `Comparison` under each target's name.
 
     Attributes:
         estimator: One model that predicts them all, from the better network for each.

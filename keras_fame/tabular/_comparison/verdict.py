@@ -1,13 +1,13 @@
 """Differences between models on the same held-out rows, and what they allow one to say."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy import stats
 
-from keras_fame.tabular._comparison.wording import figure
+from keras_fame.tabular._comparison.wording import figure, named
 
 TITLES = {
     "percolated": "the network with auxiliary columns",
@@ -118,7 +118,8 @@ def aux_effect(losses: Losses) -> str:
     return "hurt" if against_none.is_loss else "unclear"
 
 
-def aux_sentence(losses: Losses) -> str:
+def aux_sentence(losses: Losses, targets: Sequence[str] = ()) -> str:
+    """`targets` are the other targets among the auxiliary columns."""
     opening = {
         "helped": "The auxiliary columns helped",
         "hurt": "The auxiliary columns hurt",
@@ -131,6 +132,8 @@ def aux_sentence(losses: Losses) -> str:
     if aux_effect(losses) == "unclear" and losses.difference("percolated", "no_aux").is_gain:
         control = _error(losses, "shuffled_aux")
         sentence += f", but it was not clearly below the {control} of the same columns shuffled"
+    if targets:
+        sentence += f". They include the target{'s' * (len(targets) > 1)} {named(*targets)}"
     return sentence + "."
 
 

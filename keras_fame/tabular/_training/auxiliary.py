@@ -48,5 +48,5 @@ def teachers_view(selected: pd.DataFrame, rows: Rows) -> tuple[View | None, np.n
             ridge = Ridge(rows.features.shape[1]).fit(rows.features[seen], z[seen][:, own])
             z[np.ix_(lacking, own)] = ridge.predict(rows.features[lacking]).reshape(-1, len(own))
     kept = ~encoder.marks_gaps
-    view = View(z[:, kept], encoder.sources[kept], np.ones(kept.sum(), bool))
+    view = View(z[:, kept], encoder.sources[kept], encoder.is_reading[kept], kept[kept])
     return view if kept.any() else None, 1 - gaps.mean(axis=1)

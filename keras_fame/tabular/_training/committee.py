@@ -9,6 +9,7 @@
 Both steps are repeated for each fold without its rows, so that what is out of fold stays unseen.
 """
 
+import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from keras_fame.tabular._training import members
-from keras_fame.tabular._training.gaussian_process import gaussian_process, sparse_linear
+from keras_fame.tabular._training.envelope import Envelope
+from keras_fame.tabular._training.families import guest_name
+from keras_fame.tabular._training.gaussian_process import sparse_linear
 from keras_fame.tabular._training.members import MANY_LABELS, Examples, Member
 from keras_fame.tabular._training.out_of_fold import OutOfFold, stack
 from keras_fame.tabular._training.rows import FOLDS, Rows
@@ -27,13 +30,6 @@ from keras_fame_runtime.internal import warn
 TAUGHT = ", taught"
 """What a pupil's name ends in."""
 
-_FAMILIES: dict[str, Member] = {
-    "average": members.average,
-    "linear": members.linear,
-    "Gaussian process": gaussian_process,
-    "extra trees": members.extra_trees,
-    "boosting": members.boosting,
-}
 _LABEL_SHARE = 0.3
 """How much of a labelled row's lesson is its label. The rest is the teacher's answer."""
 _TRUE_STACK_SHARE = 0.3
@@ -42,15 +38,16 @@ _LEAST_ROWS = 4
 
 
 class View(NamedTuple):
-    """Features for every row, the column that each comes from, and whether it is auxiliary."""
+    """Features for every row. The other fields say of each what `Examples` does."""
 
     x: np.ndarray
     sources: np.ndarray
+    is_reading: np.ndarray
     is_aux: np.ndarray
 
     def beside(self, other: "View") -> "View":
-        sources = np.r_[self.sources, other.sources + self.sources.max() + 1]
-        return View(np.c_[self.x, other.x], sources, np.r_[self.is_aux, other.is_aux])
+        other = other._replace(sources=other.sources + self.sources.max() + 1)
+        return View(*(np.concatenate(parts, axis=-1) for parts in zip(self, other, strict=True)))
 
 
 class Lesson(NamedTuple):
@@ -60,17 +57,24 @@ class Lesson(NamedTuple):
     weights: np.ndarray
 
 
+class _Role(enum.Flag):
+    TEACHER = enum.auto()
+    """Answers for the training rows."""
+    FINAL = enum.auto()
+    """Answers for the queries."""
+
+
 class _Seat(NamedTuple):
     name: str
     member: Member
     view: View
     lesson: Lesson
-    answers_queries: bool
+    role: _Role
 
 
 class _Votes(NamedTuple):
     by_split: np.ndarray
-    """Each split's model on all rows."""
+    """Each split's model on all rows if it teaches, and otherwise on the held-out ones."""
     answers: np.ndarray
     """The mean of those models on the queries."""
 
@@ -103,6 +107,7 @@ class Sitting:
     Args:
         rows: The rows to learn from.
         queries: Features of the rows that the committee is to answer for.
+        families: The built-in members, by name.
         estimators: Further members, by name.
     """
 
@@ -110,6 +115,7 @@ class Sitting:
         self,
         rows: Rows,
         queries: np.ndarray,
+        families: Mapping[str, Member],
         estimators: Mapping[str, Any],
         n_jobs: int | None,
         seed: int,
@@ -118,17 +124,13 @@ class Sitting:
         self._progress = progress
         self.rows, self.queries, self.n_jobs, self.seed = rows, queries, n_jobs, seed
         self.labels = int(rows.has_label.sum())
-        self.families = dict(_FAMILIES)
-        if self.labels < MANY_LABELS:
-            del self.families["boosting"]  # With few labels it adds nothing to the extra trees.
-        self.guests = {
-            f"{name} (yours)" if name in (*_FAMILIES, "network") else name: members.seated(guest)
-            for name, guest in estimators.items()
-        }
+        self.families = dict(families)
+        self.guests = {guest_name(name): members.seated(each) for name, each in estimators.items()}
         self.held_out = rows.validation_parts()
         # Five models that each miss a fifth are as good as one that saw all. A single one is not.
         self.splits = [~rows.apart_from(part) for part in self.held_out]
-        self.splits += [np.zeros(len(rows), bool)] * (len(self.held_out) == 1)
+        self.refits = len(self.held_out) == 1 and not rows.can_spare_a_fold
+        self.splits += [np.zeros(len(rows), bool)] * self.refits
         self.truth = Lesson([rows.truth] * len(self.splits), rows.weights * rows.has_label)
         self._warned: set[str] = set()
 
@@ -136,7 +138,7 @@ class Sitting:
         """`measured` is the share of the auxiliary columns that each row has."""
         rows, labels = self.rows, self.truth
         if aux is None:
-            seats = self._seats(self.families | self.guests, main, labels, True)
+            seats = self._seats(self.families | self.guests, main, labels, _Role.FINAL)
             return self._weighed(self._vote(seats))
 
         # With few rows to teach on, the families that learn from labels alone may do better.
@@ -144,11 +146,14 @@ class Sitting:
         both = {**self.families, **self.guests, "linear": sparse_linear}
         del both["average"]
         aux_only = {name: both[name] for name in ("linear", "Gaussian process")}
+        either, on_main, joint = _Role.TEACHER | _Role.FINAL, self.families, main.beside(aux)
+        if rows.has_plenty:  # The teachers on both can then ignore useless columns themselves.
+            on_main, aux_only = {}, {}
         votes = self._vote(
-            self._seats(self.families, main, labels, stay)
-            + self._seats(self.guests, main, labels, True)
-            + self._seats(both, main.beside(aux), labels, False, " with aux")
-            + self._seats(aux_only, aux, labels, False, " on aux")
+            self._seats(on_main, main, labels, either if stay else _Role.TEACHER)
+            + self._seats(self.guests, main, labels, either)
+            + self._seats(both, joint, labels, _Role.TEACHER, " with aux")
+            + self._seats(aux_only, aux, labels, _Role.TEACHER, " on aux")
         )
         weights = stack([self._unseen(each, labels) for each in votes.values()], self.seed)
         taught = np.tensordot(weights, [each.by_split for each in votes.values()], 1)
@@ -158,35 +163,46 @@ class Sitting:
             rows.weights * np.where(rows.has_label, 1, measured),
         )
         pupils = {name: member for name, member in self.families.items() if name != "average"}
-        # Many rows, labelled or not, teach the other pupils what this one would add.
-        is_scarce = stay and self.labels < MANY_LABELS
+        is_scarce = self.labels < MANY_LABELS  # Many labels teach the others what this would add.
         detour = {"linear through aux": members.through_aux} if is_scarce else {}
+        # An envelope would let a held-out row's auxiliary values move its main ones.
+        unheld = joint._replace(is_reading=np.zeros_like(joint.is_reading))
         final = {name: each for name, each in votes.items() if len(each.answers)}
         final |= self._vote(
-            self._seats({"average": members.average}, main, labels, True)
-            + self._seats(pupils, main, lesson, True, TAUGHT)
-            + self._seats(detour, main.beside(aux), labels, True, TAUGHT)
+            self._seats({"average": members.average}, main, labels, _Role.FINAL)
+            + self._seats(pupils, main, lesson, _Role.FINAL, TAUGHT)
+            + self._seats(detour, unheld, labels, _Role.FINAL, TAUGHT)
         )
         return self._weighed(
             final, Lesson(list(np.where(known, rows.truth, taught)), lesson.weights)
         )
 
     def _seats(
-        self, chosen: Mapping[str, Member], view: View, lesson: Lesson, final: bool, title: str = ""
+        self, chosen: Mapping[str, Member], view: View, lesson: Lesson, role: _Role, title: str = ""
     ) -> list[_Seat]:
-        return [_Seat(name + title, member, view, lesson, final) for name, member in chosen.items()]
+        return [_Seat(name + title, member, view, lesson, role) for name, member in chosen.items()]
 
     def _vote(self, seats: list[_Seat]) -> dict[str, _Votes]:
         """Fit every seat on every split, and leave out those that fail."""
+
+        def wanted(seat: _Seat, number: int) -> np.ndarray:
+            if _Role.TEACHER in seat.role:
+                return np.ones(len(self.rows), bool)
+            return self.held_out[number] if number < len(self.held_out) else self.splits[number]
 
         def jobs() -> Iterator[Any]:
             for done, seat in enumerate(seats):
                 self._progress(done / len(seats))
                 for number in range(len(self.splits)):
-                    is_asked = seat.answers_queries and (len(self.held_out) > 1 or number == 1)
-                    queries = self.queries if is_asked else None
-                    examples = self._examples(seat, number)
-                    yield joblib.delayed(_attempt)(seat.member, examples, seat.view.x, queries)
+                    is_asked = _Role.FINAL in seat.role and (number == 1 or not self.refits)
+                    yield joblib.delayed(_attempt)(
+                        seat.member,
+                        self._examples(seat, number),
+                        seat.view.x,
+                        ~self.splits[number],
+                        wanted(seat, number),
+                        self.queries if is_asked else None,
+                    )
 
         with threadpool_limits(1, "blas"):
             results = iter(joblib.Parallel(self.n_jobs, prefer="threads")(jobs()))
@@ -211,6 +227,7 @@ class Sitting:
             seat.lesson.weights[used],
             rows.folds[used] * FOLDS // max(rows.fold_count, FOLDS),
             view.sources,
+            view.is_reading,
             view.is_aux,
             self.labels,
             self.seed + number,
@@ -240,19 +257,32 @@ class Sitting:
 
 
 def _attempt(
-    member: Member, examples: Examples, rows: np.ndarray, queries: np.ndarray | None
+    member: Member,
+    examples: Examples,
+    rows: np.ndarray,
+    seen: np.ndarray,
+    wanted: np.ndarray,
+    queries: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray | None] | str:
-    """Return a member's answers for the rows and any queries, or why there are none."""
+    """Return a member's answers for the wanted rows and any queries, or why there are none.
+
+    Its envelope is that of all `seen` rows, labelled or not, since the served model flags by those.
+    """
 
     def checked(x: np.ndarray) -> np.ndarray:
-        answers = np.asarray(answer(x), "float32").reshape(len(x), examples.task.outputs)
+        answers = np.asarray(answer(envelope.held(x)), "float32")
+        answers = answers.reshape(len(x), examples.task.outputs)
         if not np.isfinite(answers).all():
             raise ValueError("it predicts NaN or infinity")
         return answers
 
     try:
         answer = (member if len(examples.x) >= _LEAST_ROWS else members.average)(examples)
-        return checked(rows), None if queries is None else checked(queries)
+        envelope = Envelope(rows[seen], examples.is_reading)
+        by_row = np.zeros((len(rows), examples.task.outputs), "float32")
+        if wanted.any():
+            by_row[wanted] = checked(rows[wanted])
+        return by_row, None if queries is None else checked(queries)
     except members.TooCostlyError as error:
         return str(error)
     except Exception as error:  # A user's estimator may raise anything.

@@ -61,9 +61,8 @@ class Familiarity:
         effects: np.ndarray,
     ) -> None:
         self._measure_columns(columns, matrix)
-        is_timeless = np.array([column.kind not in ("date", "time") for column in columns])
         ranked = np.argsort(-effects[encoder.sources], kind="stable")
-        used = ranked[is_timeless[encoder.sources[ranked]]][:_MOST_FEATURES]
+        used = ranked[encoder.is_timeless[ranked]][:_MOST_FEATURES]
         x, floors = features[:, used], np.take(_VARIANCE_FLOORS, encoder.is_discrete[used])
 
         def whitening(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ _EVIDENCE_ROWS, _BASIS_ROWS = (250, 400), (300, 700)
 _NOISE_FACTORS = (1, 6, 36, 200)
 _SHARED_PRIOR_SD = np.array([1.5, 1.5, 1.5, 1.5, 1.5, 3.0])
 _SHARED_STEP = 0.3
-_BATCH_ROWS = 2_000
+_BATCH_ROWS = 200  # Few enough to stay in the processor's cache.
 
 
 class _Kernel(NamedTuple):
@@ -30,7 +30,9 @@ class _Kernel(NamedTuple):
 
     def smooth(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         r = _distances(a * self.inverse_lengths, b * self.inverse_lengths)
-        return self.amplitude * (1 + r) * np.exp(-r)
+        decay = np.exp(np.log(self.amplitude + 1e-300) - r)
+        r += 1
+        return np.multiply(r, decay, out=r)
 
 
 def gaussian_process(examples: Examples) -> Answer:
@@ -56,8 +58,13 @@ def _fit(examples: Examples, is_smooth: bool) -> Answer:
     basis = x[: _BASIS_ROWS[is_large] if is_smooth else 1]
     jitter = (1e-8 * kernel.amplitude + 1e-12) * np.eye(len(basis))
     root = cholesky(kernel.smooth(basis, basis) + jitter, lower=True)
-    smooth = solve_triangular(root, kernel.smooth(basis, x), lower=True).T
-    design = np.c_[smooth, x * kernel.slopes, np.ones(len(x))]
+
+    def design(rows: np.ndarray) -> np.ndarray:
+        smooth = solve_triangular(
+            root, kernel.smooth(rows, basis).T, lower=True, check_finite=False
+        )
+        return np.c_[smooth.T, rows * kernel.slopes, np.ones(len(rows))]
+
     # The evidence takes rows as independent. Held-out blocks may ask for more noise than it found.
     powers = np.r_[np.ones(len(basis)), np.full(x.shape[1], 0.5), 0]
     penalties = [kernel.noise * factor**powers for factor in _NOISE_FACTORS]
@@ -76,11 +83,16 @@ def _fit(examples: Examples, is_smooth: bool) -> Answer:
 
 
 def _ridge(
-    design: np.ndarray, y: np.ndarray, examples: Examples, penalties: list[np.ndarray]
+    design: Answer, y: np.ndarray, examples: Examples, penalties: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Raise the penalty while held-out blocks gain. Return the solution and their predictions."""
-    blocks, weighted = list(examples.held_out()), design * examples.weights[:, None]
-    moments = [(weighted[b].T @ design[b], weighted[b].T @ y[b]) for b in blocks]
+    blocks, roots = list(examples.held_out()), np.sqrt(examples.weights)[:, None]
+    designs, moments = [], []
+    for block in blocks:
+        own = design(examples.x[block])
+        designs.append(own.astype("float32"))  # Only the moments need every digit.
+        own *= roots[block]
+        moments.append((own.T @ own, own.T @ (roots * y)[block]))
     gram, moment = (np.sum(parts, axis=0) for parts in zip(*moments, strict=True))
 
     def solve(gram: np.ndarray, moment: np.ndarray, penalty: np.ndarray) -> np.ndarray:
@@ -90,8 +102,8 @@ def _ridge(
     tried: list[tuple[float, np.ndarray, np.ndarray]] = []
     for penalty in penalties:
         unseen = np.empty_like(y)
-        for block, (own_gram, own_moment) in zip(blocks, moments, strict=True):
-            unseen[block] = design[block] @ solve(gram - own_gram, moment - own_moment, penalty)
+        for block, own, (own_gram, own_moment) in zip(blocks, designs, moments, strict=True):
+            unseen[block] = own @ solve(gram - own_gram, moment - own_moment, penalty)
         error = np.square(unseen - y).sum(axis=1) @ examples.weights
         if tried and error > tried[-1][0]:
             break

@@ -14,7 +14,7 @@ from keras_fame.tabular._task import Answer, Task
 
 MANY_LABELS = 500
 
-_PENALTIES = np.logspace(-4, 5, 19)
+_PENALTIES = np.logspace(-6, 5, 23)
 _MOST_DIRECTIONS = 400
 _TREES, _TREE_ROWS, _TREE_VALUES = 20, 10_000, 500_000
 _MOST_BOOSTED_OUTPUTS = 12
@@ -34,6 +34,7 @@ class Examples:
         weights: One for each row.
         blocks: Rows with one value are held out together when a member tunes itself.
         sources: The column that each feature comes from, numbered from 0.
+        is_reading: Whether each feature is a measured number.
         is_aux: Whether each feature is auxiliary.
         labels: How many true labels stand behind `y`.
     """
@@ -44,6 +45,7 @@ class Examples:
     weights: np.ndarray
     blocks: np.ndarray
     sources: np.ndarray
+    is_reading: np.ndarray
     is_aux: np.ndarray
     labels: int
     seed: int

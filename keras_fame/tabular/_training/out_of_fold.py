@@ -39,6 +39,10 @@ class OutOfFold:
         """The RMSE in the target's units, or the log loss."""
         return self.task.error(self.answers, self.truth, self.weights)
 
+    def typical_miss(self) -> np.ndarray:
+        """For each output, a size of error that neither a few large ones nor few rows upset."""
+        return np.sqrt(np.abs(self.answers - self.truth)).mean(axis=0) ** 2
+
     def answering(self, answers: np.ndarray) -> Self:
         return dataclasses.replace(self, answers=answers)
 
@@ -75,6 +79,8 @@ def share_of(newcomer: OutOfFold, others: OutOfFold, prior: float, trust: float)
     if not np.isfinite(size):
         return 0.0
     left = residual - np.clip(pull / (size + 1e-30), 0, 1) * gap
-    noise = (weights * left**2).sum() / weights.sum() / newcomer.task.free_outputs + 1e-12
+    # A row's miss falls on about two classes, so it is one observation however many there are.
+    observations = 1 if newcomer.task.is_coarse else newcomer.task.outputs
+    noise = (weights * left**2).sum() / weights.sum() / observations + 1e-12
     precision = 0.2**-2
     return float(np.clip((pull / noise + precision * prior) / (size / noise + precision), 0, 1))

@@ -1,12 +1,14 @@
 """The committee with the percolated network in its seat: everything that teaches the student."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from keras_fame.tabular._training.committee import Committee
+from keras_fame.tabular._training.families import guest_name
 from keras_fame.tabular._training.network import Network
 from keras_fame.tabular._training.out_of_fold import OutOfFold, share_of
 from keras_fame.tabular._training.rows import Rows
@@ -43,6 +45,25 @@ class Panel:
             own = others.answering(network.predict(rows.features[others.rows]))
             share = share_of(own, others, _NETWORK_PRIOR, trust=0.5 if rows.is_ordered else 1)
         return cls(committee, unseen, calibrated(committee.answer()), network, own, share)
+
+    def unseen_together(self) -> OutOfFold:
+        """`unseen` with the network in its seat.
+
+        If that was validated on only some of the rows, the committee's errors stand in, raised
+        for each output by as much as the network raised them there.
+        """
+        own, others = self.network_unseen, self.unseen
+        if own is None:
+            return others
+        alone = others.take(np.isin(others.rows, own.rows))
+        together = alone.answering((1 - self.share) * alone.answers + self.share * own.answers)
+        if len(own.rows) == len(others.rows):
+            return together
+        factor = np.fmax(together.typical_miss() / (alone.typical_miss() + 1e-9), 1)
+        return replace(others, truth=others.answers + factor * (others.truth - others.answers))
+
+    def weight_of(self, guests: Iterable[str]) -> float:
+        return float(self.roll()["weight"].reindex(list(map(guest_name, guests))).sum())
 
     def explained(self) -> float:
         """The share of a constant guess's loss that the committee removes."""

@@ -62,12 +62,12 @@ class Recipe:
             raise ValueError(f"n_jobs must be None, -1 or a number of jobs, not {self.n_jobs!r}.")
 
     def network_settings(self, labels: int) -> NetworkSettings:
-        """More labels get longer, faster and less regularized training."""
+        """More labels get longer and less regularized training."""
         plenty = max(labels / _FEW_LABELS, 1)
         defaults = NetworkSettings(
             steps=self.steps or min(round(_STEPS * plenty**0.3), _MOST_STEPS),
             batch_size=128 if plenty < 4 else 256,
-            learning_rate=round(float(0.006 * min(plenty**0.2, 2)), 4),
+            learning_rate=0.006,  # Twice that can silence the network when its phases change.
             noise_stddev=round(float(0.46 * plenty**-0.4), 2),
             weight_decay=round(float(0.13 * plenty**-0.5), 3),
             selection=self.selection,

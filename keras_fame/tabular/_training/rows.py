@@ -11,7 +11,7 @@ from keras_fame.tabular._task import Task
 
 FOLDS = 5
 
-_CROSS_VALIDATED_LABELS = 2_500
+_CROSS_VALIDATED_LABELS, _PLENTY_OF_LABELS = 2_500, 12_500
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,16 @@ class Rows:
     @property
     def fold_count(self) -> int:
         return int(self.folds.max()) + 1
+
+    @property
+    def has_plenty(self) -> bool:
+        """Whether there are more labels than most members can take in."""
+        return bool(self.has_label.sum() >= _PLENTY_OF_LABELS)
+
+    @property
+    def can_spare_a_fold(self) -> bool:
+        """Whether a model that was validated on one fold would gain nothing from seeing it."""
+        return self.has_plenty and not self.is_ordered
 
     def validation_parts(self) -> list[np.ndarray]:
         """Masks of the rows to hold out in turn: each fold, or with many labels just the first."""

@@ -9,6 +9,8 @@ from keras import ops
 
 from keras_fame._types import Tensor
 from keras_fame.tabular._encoder import Encoder, fill, in_batches
+from keras_fame.tabular._task import Answer
+from keras_fame.tabular._training.envelope import Envelope
 from keras_fame.tabular._training.familiarity import Familiarity
 from keras_fame.tabular._training.intervals import Intervals, Signs
 from keras_fame.tabular._training.out_of_fold import OutOfFold
@@ -40,27 +42,34 @@ class Served:
 
 
 def serve(
+    encoder: Encoder,
+    envelope: Envelope,
     student: keras.Model,
     columns: Sequence[Column],
-    encoder: Encoder,
     matrix: np.ndarray,
     rows: Rows,
     unseen: OutOfFold,
     observations: int,
 ) -> Served:
     """`matrix` holds the raw values of `rows`, among which `unseen` has the student's errors."""
-    task, effects = rows.task, _effects(student, rows.features, encoder.sources, len(columns))
+
+    def scores_of(x: np.ndarray) -> np.ndarray:
+        return in_batches(student, envelope.held(x), x.shape[1])
+
+    task, effects = rows.task, _effects(scores_of, rows.features, encoder.sources, len(columns))
     familiarity = Familiarity(columns, matrix, encoder, rows.features, rows.folds, effects.sum(1))
 
     inputs = keras.Input((len(columns),), name="features")
     filled, missing = fill(inputs)
     features = encoder.from_filled(filled, missing)
-    scores = student(features)
+    held, strain = envelope(features)
+    scores = student(held)
     outputs = {task.output_name: task.output(scores, task.output_name)}
     model = keras.Model(inputs, outputs[task.output_name], name="table_model")
 
     by_column, of_row = familiarity(filled, missing, features)
-    novelty = keras.layers.Concatenate(name=NOVELTY)([by_column, of_row])
+    together = of_row if strain is None else ops.maximum(of_row, strain)
+    novelty = keras.layers.Concatenate(name=NOVELTY)([by_column, together])
     # LiteRT runs arithmetic in one fast stretch, which a comparison or a choice would break.
     outputs["reasons"] = reasons = ops.floor(ops.minimum(novelty, 1.0))
     outputs["unfamiliar"] = ops.max(reasons, axis=1, keepdims=True)
@@ -86,14 +95,14 @@ def _product(values: Tensor, weights: np.ndarray) -> Tensor:
 
 
 def _effects(
-    student: keras.Model, features: np.ndarray, sources: np.ndarray, columns: int
+    scores_of: Answer, features: np.ndarray, sources: np.ndarray, columns: int
 ) -> np.ndarray:
     """How far each score moves when a column goes missing, `[columns, outputs]`."""
     count = int(np.clip(_EFFECT_VALUES // (columns * features.shape[1]), 4, _EFFECT_ROWS))
     x = features[:: 1 + len(features) // count]
-    whole, effects = in_batches(student, x, x.shape[1]), []
+    whole, effects = scores_of(x), []
     for part in np.array_split(np.arange(columns), 1 + columns * x.size // _EFFECT_VALUES):
         without = np.concatenate([x * (sources != column) for column in part])
-        scores = in_batches(student, without, x.shape[1]).reshape(len(part), len(x), -1)
+        scores = scores_of(without).reshape(len(part), len(x), -1)
         effects.append(np.sqrt(np.square(scores - whole).mean(axis=1)))
     return np.concatenate(effects)

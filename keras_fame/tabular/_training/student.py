@@ -9,16 +9,18 @@ from sklearn.linear_model import Ridge, RidgeCV
 
 from keras_fame._types import Tensor
 from keras_fame.percolation import PercolativeModel
-from keras_fame.tabular._encoder import dense
+from keras_fame.tabular._encoder import SOLVED, dense
 from keras_fame.tabular._task import Task
-from keras_fame.tabular._training.members import MANY_LABELS
+from keras_fame.tabular._training.components import Components
 from keras_fame.tabular._training.traces import (
     STEPS_PER_CALL,
     steps_per_epoch,
-    without_retracing_advice,
+    without_advice,
 )
 
-_UNITS, _BATCH = 128, 128
+_UNITS, _BATCH = 128, 256
+_STEPS_TO_RECOVER = 50
+"""Adam's first steps overshoot. A shorter run would end worse than its linear path."""
 _BINS, _MOST_BINS = 8, 320
 _LINEAR_VALUES, _ROWS_PER_WEIGHT = 2_000_000, 20
 
@@ -28,7 +30,8 @@ def fit_student(
     features: np.ndarray,
     answers: np.ndarray,
     is_discrete: np.ndarray,
-    labels: int,
+    has_bins: bool,
+    components: Components | None,
     steps: int,
     seed: int,
     progress: Callable[[float], None],
@@ -47,7 +50,9 @@ def fit_student(
     unit = task.score_unit(scores - ridge.predict(x).reshape(scores.shape))
 
     inputs = keras.Input(features.shape[1:], name="encoded")
-    hidden = _with_bins(inputs, x, is_discrete) if labels >= MANY_LABELS else inputs
+    hidden = _with_bins(inputs, x, is_discrete) if has_bins else inputs
+    if components is not None:
+        hidden = ops.concatenate([hidden, components(inputs)], axis=1)
     for number in (1, 2):
         initializer = keras.initializers.VarianceScaling(seed=seed + number)
         hidden = keras.layers.Dense(_UNITS, "silu", kernel_initializer=initializer)(hidden)
@@ -58,10 +63,12 @@ def fit_student(
     outputs = keras.layers.Add()([line, keras.layers.Rescaling(unit)(rest)])
     network = keras.Model(inputs, outputs, name="network")
 
-    linear = network.get_layer("linear")
-    linear.trainable = False
+    solved = [layer for layer in network.layers if layer.name.endswith(SOLVED)]
+    for layer in solved:
+        layer.trainable = False
     _teach(network, task, features, answers, steps, seed, progress)
-    linear.trainable = True
+    for layer in solved:
+        layer.trainable = True
     return network
 
 
@@ -98,7 +105,8 @@ def _teach(
         adversarial_step=0,
     )
     steps = steps_per_epoch(steps, 1)
-    first_rate = float(np.clip(0.045 / features.shape[1] ** 0.5, 0.005, 0.02))
+    first_rate = float(np.clip(0.063 / features.shape[1] ** 0.5, 0.007, 0.028))
+    first_rate *= min(steps / _STEPS_TO_RECOVER, 1)
     rate = keras.optimizers.schedules.CosineDecay(first_rate, steps)
     model.compile(
         keras.optimizers.Adam(rate, epsilon=1e-12),  # What is left to learn can be tiny.
@@ -110,5 +118,5 @@ def _teach(
         on_train_batch_begin=lambda batch, logs: progress(batch / steps)
     )
     x = {"main": features, "teacher": answers, "has_label": np.zeros(len(features), bool)}
-    with without_retracing_advice():
+    with without_advice():
         model.fit(x, answers, _BATCH, steps_per_epoch=steps, callbacks=[report], verbose=0)

@@ -11,6 +11,9 @@ from keras_fame.tabular._data import Data
 from keras_fame.tabular._encoder import Encoder
 from keras_fame.tabular._training.auxiliary import gated_input, teachers_view
 from keras_fame.tabular._training.committee import Committee, Sitting, View
+from keras_fame.tabular._training.components import Components
+from keras_fame.tabular._training.envelope import Envelope
+from keras_fame.tabular._training.families import families_for
 from keras_fame.tabular._training.made_up import made_up_rows
 from keras_fame.tabular._training.members import MANY_LABELS
 from keras_fame.tabular._training.out_of_fold import OutOfFold
@@ -18,6 +21,7 @@ from keras_fame.tabular._training.recipe import Recipe
 from keras_fame.tabular._training.rows import Rows, at_most
 from keras_fame.tabular._training.served import Served, serve
 from keras_fame.tabular._training.splits import check_room, clusters, training_folds
+from keras_fame.tabular._training.tails import choose_tails
 from keras_fame_runtime.internal import describe, to_matrix
 
 _COMMITTEE_ROWS, _STUDENT_ROWS, _MADE_UP_ROWS = 40_000, 60_000, 8_000
@@ -46,6 +50,7 @@ class Table:
         folds, is_ordered = training_folds(data, seed)
         truth = task.encode(data.targets).astype("float32", copy=False)
         truth[~data.has_label] = 0
+        choose_tails(self.encoder, self.matrix, truth, data.has_label, seed)
         self.rows = Rows(
             task,
             self.encoder.transform(self.matrix),
@@ -59,6 +64,8 @@ class Table:
             data.time,
             data.gap if is_ordered else 0,
         )
+        self.envelope = Envelope(self.rows.features, self.encoder.is_reading)
+        self.components = Components.of(self.rows.features, self.encoder.is_reading)
         for part in self.rows.validation_parts():
             check_room(self.rows.apart_from(part), data)
 
@@ -71,8 +78,9 @@ class Table:
         features, layout = self.rows.features, (self.encoder.sources, self.encoder.is_discrete)
         every = np.ones(len(features), bool)
         real = features[at_most(self._room(_STUDENT_ROWS, _STUDENT_VALUES), every, seed)]
-        count = min(self._room(_MADE_UP_ROWS, _STUDENT_VALUES), 100 * len(real))
-        made_up = made_up_rows(real, *layout, count + _FRESH_ROWS, seed)
+        wanted = _MADE_UP_ROWS * np.clip(self.rows.task.free_outputs / 3, 1, 3)  # More to copy.
+        count = min(self._room(round(wanted), _STUDENT_VALUES), 100 * len(real))
+        made_up = self.envelope.held(made_up_rows(real, *layout, count + _FRESH_ROWS, seed))
         return np.concatenate([real, made_up[:count]]), made_up[count:]
 
     def committee(
@@ -96,8 +104,9 @@ class Table:
         labels, spare = rows.has_label.sum(), (~rows.has_label & (measured > 0)).sum()
         if labels >= MANY_LABELS and spare < labels / 10:
             aux = None  # Teachers would have next to nothing to add to the labels.
-        sitting = Sitting(rows, queries, recipe.teachers, recipe.n_jobs, seed, progress)
-        main = View(rows.features, sources, np.zeros(len(sources), bool))
+        families = families_for(rows, self.components)
+        sitting = Sitting(rows, queries, families, recipe.teachers, recipe.n_jobs, seed, progress)
+        main = View(rows.features, sources, self.encoder.is_reading, np.zeros(len(sources), bool))
         kept = untaught if aux is None and untaught is not None else {}
         key = joblib.hash((rows, sources, queries, list(recipe.teachers), seed))
         committee = kept.get(key) or sitting.convene(main, aux, measured)
@@ -113,6 +122,5 @@ class Table:
         scored = self.data.take(unseen.rows)
         units = clusters(len(unseen.rows), scored.groups, scored.time)
         observations = len(np.unique(units))
-        return serve(
-            student, self.columns, self.encoder, self.matrix, self.rows, unseen, observations
-        )
+        stages = self.encoder, self.envelope, student
+        return serve(*stages, self.columns, self.matrix, self.rows, unseen, observations)

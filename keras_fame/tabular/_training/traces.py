@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 
 import keras
@@ -37,7 +38,7 @@ class Traces:
                 variable.assign(value)
             for variable in model.optimizer.variables:
                 variable.assign(keras.ops.zeros_like(variable))
-        with without_retracing_advice():
+        with without_advice():
             yield model
         self._models = dict([*self._models.items(), (key, model)][-_KEPT:])
 
@@ -49,8 +50,12 @@ def steps_per_epoch(steps: int, epochs: int) -> int:
 
 
 @contextlib.contextmanager
-def without_retracing_advice() -> Iterator[None]:
-    """TensorFlow takes the phases of successive short runs for one function traced too often."""
+def without_advice() -> Iterator[None]:
+    """Hide warnings about settings that an estimator's user cannot reach.
+
+    TensorFlow takes the phases of successive short runs for one function traced too often. A
+    network that has taught itself one class loses its weight in validation.
+    """
 
     def is_news(record: logging.LogRecord) -> bool:
         return "triggered tf.function retracing" not in record.getMessage()
@@ -58,6 +63,8 @@ def without_retracing_advice() -> Iterator[None]:
     logger = logging.getLogger("tensorflow")
     logger.addFilter(is_news)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*may have taught itself")
+            yield
     finally:
         logger.removeFilter(is_news)

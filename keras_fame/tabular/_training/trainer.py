@@ -16,6 +16,7 @@ import pandas as pd
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._encoder import in_batches
 from keras_fame.tabular._training.committee import Committee
+from keras_fame.tabular._training.members import MANY_LABELS
 from keras_fame.tabular._training.network import Network, fit_network
 from keras_fame.tabular._training.panel import Panel
 from keras_fame.tabular._training.recipe import Choices, NetworkSettings, Recipe
@@ -30,12 +31,14 @@ from keras_fame_runtime.internal import Column
 Progress = Callable[[str, float], None]
 """Receives the name of a stage and the share of it that is done."""
 
-_SHORT_RUN = 1 / 3
+_SHORT_RUN, _ONLY_RUN = 1 / 3, 2 / 3
 _LEAST_VALIDATED = 10
 _WORTH_A_FULL_RUN, _LITTLE_NOISE, _ENOUGH_LABELS = 0.35, 0.5, 1_000
 _HOPELESS, _SELF_TEACHING_BONUS = 0.15, 0.3
 _DIVERGED = 1.5
-_STUDENT_STEPS, _MOST_STUDENT_STEPS = 1.5, 9_600
+_LEADING = 0.5
+"""Above this weight, a user's teachers get a student that could copy trees."""
+_STUDENT_STEPS, _MOST_STUDENT_STEPS = 0.75, 4_800
 _TRIAL_FOLDS = 3
 
 
@@ -46,7 +49,7 @@ class Trained:
     Attributes:
         columns: Those of the served models' matrix.
         served: The models that ship.
-        network: The percolated network's short run, which selected the auxiliary columns.
+        network: The percolated network's first run, which selected the auxiliary columns.
         committee: Each member's out-of-fold error and weight.
         choices: What validation chose.
     """
@@ -76,7 +79,7 @@ class Trainer:
         settings = recipe.network_settings(labels)
         tuned = self._tune(rows, settings, recipe.tune, seed) if recipe.tune else {}
         settings = settings.changed(tuned)
-        network, held_out = self.short_run(rows, settings, seed)
+        network, held_out = self.first_run(rows, settings, seed)
 
         queries, fresh = table.queries(seed)
         asked = np.concatenate([queries, fresh])
@@ -90,26 +93,29 @@ class Trainer:
         )
         panel = self.finished(Panel.of(committee, network, rows, held_out), rows, settings, seed)
         answers, expected = np.split(panel.answer(asked), [len(queries)])
-        student = self.student(table, queries, answers, settings, seed)
+        has_bins = labels >= MANY_LABELS or panel.weight_of(recipe.teachers) > _LEADING
+        student = self.student(table, queries, answers, has_bins, settings, seed)
 
-        # The student has seen the labels. Its errors are the committee's plus those of copying.
+        # The student has seen the labels. Its errors are its teachers' plus those of copying.
         slips = rows.task.answers(in_batches(student, fresh, fresh.shape[1])) - expected
-        unseen = panel.unseen.answering(
-            panel.unseen.answers + np.resize(slips, panel.unseen.answers.shape)
-        )
+        unseen = panel.unseen_together()
+        unseen = unseen.answering(unseen.answers + np.resize(slips, unseen.answers.shape))
         choices = Choices(settings, tuned, panel.share)
         return Trained(table.columns, table.serve(student, unseen), network, panel.roll(), choices)
 
-    def short_run(
+    def first_run(
         self, rows: Rows, settings: NetworkSettings, seed: int
     ) -> tuple[Network, np.ndarray]:
         """Select the auxiliary columns. Return the network, and the rows that it did not see."""
         held_out = (rows.folds == 0) & (rows.has_label.sum() >= _LEAST_VALIDATED)
         seen = rows.take(rows.apart_from(held_out))
-        return self._network(seen, _shortened(settings), seed, "percolating"), held_out
+        settings = _shortened(settings, _ONLY_RUN if rows.can_spare_a_fold else _SHORT_RUN)
+        return self._network(seen, settings, seed, "percolating"), held_out
 
     def finished(self, panel: Panel, rows: Rows, settings: NetworkSettings, seed: int) -> Panel:
         """Train in full a network that has earned it, unless it would memorize noisy labels."""
+        if rows.can_spare_a_fold:
+            return panel
         share = panel.share
         if rows.task.teaches_itself and share > _HOPELESS and not rows.has_label.all():
             share += _SELF_TEACHING_BONUS * (1 - share)  # That gain needs more than a short run.
@@ -127,6 +133,7 @@ class Trainer:
         table: Table,
         queries: np.ndarray,
         answers: np.ndarray,
+        has_bins: bool,
         settings: NetworkSettings,
         seed: int,
     ) -> keras.Model:
@@ -135,7 +142,8 @@ class Trainer:
             queries,
             answers,
             table.encoder.is_discrete,
-            int(table.rows.has_label.sum()),
+            has_bins,
+            table.components,
             min(round(_STUDENT_STEPS * settings.steps), _MOST_STUDENT_STEPS),
             seed,
             lambda done: self._progress("teaching the student", done),
@@ -153,7 +161,7 @@ class Trainer:
         parts, numbers = rows.validation_parts()[:_TRIAL_FOLDS], itertools.count(1)
 
         def losses(trial: dict[str, Any]) -> np.ndarray:
-            settings = _shortened(defaults.changed(trial))
+            settings = _shortened(defaults.changed(trial), _SHORT_RUN)
             stage, found = f"trial {next(numbers)} of {trials}", []
             for part in parts:
                 network = self._network(rows.take(rows.apart_from(part)), settings, seed, stage)
@@ -166,8 +174,8 @@ class Trainer:
         return search(space(defaults, has_aux=rows.aux is not None), losses, trials, seed)
 
 
-def _shortened(settings: NetworkSettings) -> NetworkSettings:
-    return dataclasses.replace(settings, steps=math.ceil(settings.steps * _SHORT_RUN))
+def _shortened(settings: NetworkSettings, share: float) -> NetworkSettings:
+    return dataclasses.replace(settings, steps=math.ceil(settings.steps * share))
 
 
 @contextlib.contextmanager
