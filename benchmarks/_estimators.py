@@ -1,10 +1,14 @@
 """Fitting the estimators many times in one process."""
 
+import warnings
+
 from keras_fame.tabular._estimators import FaMeEstimator
 from keras_fame.tabular._fitting import Job, adopt
 from keras_fame.tabular._training.trainer import Trainer
 
 TRAINER = Trainer()
+
+warnings.filterwarnings("ignore", r".*unlike the training rows")
 
 
 def fitted(estimator: FaMeEstimator, *arguments: object) -> FaMeEstimator:

@@ -10,7 +10,6 @@ DATA holds mnist/ and tables/, as docs/benchmarks.md describes. Each finished ru
 import argparse
 import dataclasses
 import functools
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -121,7 +120,6 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results/auxiliary.jsonl"))
     args = parser.parse_args()
     results = Results(args.results)
-    warnings.filterwarnings("ignore", r".*unlike the training rows")
     for part in args.parts:
         for task in args.tasks:
             todo = [

@@ -20,7 +20,8 @@ from keras_fame import PercolativeModel
 from keras_fame.layers import FaMeDense
 from keras_fame.tabular._training.traces import STEPS_PER_CALL, Traces, steps_per_epoch
 
-TASKS = (*SYNTHETIC, "Gas turbine")
+GROUPS = {"Synthetic": SYNTHETIC, "Gas turbine": ("Gas turbine",)}
+TASKS = tuple(itertools.chain(*GROUPS.values()))
 RULES = ("natural_gradient", "simple_gradient")
 ROWS = {
     "few": (LABELLED, 0),
@@ -63,8 +64,26 @@ def select(split: Split, rule: str, steps: int, seed: int) -> list[bool]:
 
 
 def kept(records: list[dict]) -> str:
-    selected = 100 * np.array([record["selected"] for record in records])
-    return f"{selected[:, :-NOISE_COLUMNS].mean():.0f} / {selected[:, -NOISE_COLUMNS:].mean():.0f}"
+    """Return the percentages of real columns and of noise, in which each run counts alike."""
+    real, noise = (
+        100 * np.mean([np.mean(record["selected"][columns]) for record in records])
+        for columns in (slice(-NOISE_COLUMNS), slice(-NOISE_COLUMNS, None))
+    )
+    return f"{real:.0f} / {noise:.0f}"
+
+
+def table(results: Results, args: argparse.Namespace) -> str:
+    runs, lines = list(itertools.product(args.rules, args.steps)), []
+    for (group, tasks), rows in itertools.product(GROUPS.items(), args.rows):
+        keys = [{"task": t, "seed": s} for t in tasks if t in args.tasks for s in args.seeds]
+        if keys:
+            found = (
+                [x for key in keys for x in results.find(**key, rows=rows, rule=rule, steps=steps)]
+                for rule, steps in runs
+            )
+            lines.append([group, *(f"{count:,}" for count in ROWS[rows]), *map(kept, found)])
+    titles = [f"{rule.split('_')[0].title()}, {steps:,} steps" for rule, steps in runs]
+    return markdown_table(["Task", "Labelled", "Unlabelled", *titles], lines)
 
 
 def main() -> None:
@@ -85,12 +104,7 @@ def main() -> None:
         if not results.find(**key):
             split = draw(task, seed, args.data_dir, *ROWS[rows])
             results.add(**key, selected=select(split, rule, steps, seed))
-
-    lines = []
-    for rule, rows, steps in itertools.product(args.rules, args.rows, args.steps):
-        cells = [kept(results.find(task=t, rule=rule, rows=rows, steps=steps)) for t in args.tasks]
-        lines.append([rule, *ROWS[rows], steps, *cells])
-    print(markdown_table(["Rule", "Labelled", "Unlabelled", "Steps", *args.tasks], lines))
+    print(table(results, args))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ python -m benchmarks.logs --data-dir DATA
 import argparse
 import dataclasses
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +87,6 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results/logs.jsonl"))
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
-    warnings.filterwarnings("ignore", r".*unlike the training rows")
     results, lines = Results(args.results), []
     for table in (sru, beijing):
         (time, ways), errors = table(args.data_dir), np.zeros((len(WAYS), args.seeds))

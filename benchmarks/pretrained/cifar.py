@@ -23,14 +23,12 @@ import keras_fame
 from benchmarks._common import Results, markdown_table
 
 CLASSES, LABELS_PER_CLASS = 10, 25
-BATCH, EPOCHS, SHIFT = 64, 20, 2
-RATE = 0.005
-PERCOLATION = {
-    "selection": None,
-    "phase_fractions": (1, 0, 1, 18),
-    "distillation_weight": 8,
-    "adversarial_step": 0,
-}
+BATCH, EPOCHS, SHIFT = 64, 100, 2
+PRETRAINING = 10
+FEATURE_SCALE = 0.2
+RATES = {0: 0, 5: 0.01, EPOCHS: 0}
+AUXILIARY_RATES = {0: 0.008, PRETRAINING: 0, PRETRAINING + 5: 0.005, EPOCHS: 0}
+"""The learning rate at these epochs. It is linear between them."""
 
 
 class Rows(NamedTuple):
@@ -57,12 +55,18 @@ def trunk() -> keras.Model:
         model.add(layers.BatchNormalization(momentum=0.9))
         model.add(layers.ReLU())
     model.add(layers.Flatten())
-    model.add(layers.Dense(48))
+    model.add(layers.Dense(48, kernel_initializer="zeros"))
     return model
 
 
-def batches(x: dict[str, Any], y: np.ndarray, pool: np.ndarray, seed: int) -> Any:
-    """Return endless batches of the rows in `pool`, mirrored and shifted at random."""
+def endless(pool: np.ndarray, seed: int) -> Any:
+    """Return the numbers of the rows in `pool`, in a new order for each pass."""
+    numbers = tf.data.Dataset.from_tensor_slices(np.flatnonzero(pool))
+    return numbers.shuffle(len(pool), seed).repeat()
+
+
+def batches(x: dict[str, Any], y: np.ndarray, order: Any, seed: int) -> Any:
+    """Return batches of the rows in this order, mirrored and shifted at random."""
     margins = [(0, 0), (SHIFT, SHIFT), (SHIFT, SHIFT), (0, 0)]
     rows = tf.nest.map_structure(tf.constant, (x | {"main": np.pad(x["main"], margins, "edge")}, y))
 
@@ -71,27 +75,35 @@ def batches(x: dict[str, Any], y: np.ndarray, pool: np.ndarray, seed: int) -> An
         images = tf.image.random_crop(x["main"], (BATCH, 32, 32, 3), seed)
         return x | {"main": tf.cast(tf.image.random_flip_left_right(images, seed), "float32")}, y
 
-    order = tf.data.Dataset.from_tensor_slices(np.flatnonzero(pool)).shuffle(len(pool), seed)
-    return order.repeat().batch(BATCH, drop_remainder=True).map(batch)
+    return order.batch(BATCH, drop_remainder=True).map(batch)
 
 
-def fitted(model: keras.Model, loss: type, data: Any, steps: int) -> keras.Model:
-    warmup = steps // 20
-    schedule = keras.optimizers.schedules.CosineDecay(
-        0.0, steps - warmup, warmup_target=RATE, warmup_steps=warmup
+def fitted(
+    model: keras.Model, loss: type, data: Any, steps: int, rates: dict[int, float]
+) -> keras.Model:
+    def rate(epoch: int, _: float) -> float:
+        return float(np.interp(epoch + 0.5, list(rates), list(rates.values())))
+
+    model.compile(keras.optimizers.AdamW(weight_decay=0.05), loss(from_logits=True))
+    model.fit(
+        data,
+        epochs=EPOCHS,
+        steps_per_epoch=steps // EPOCHS,
+        callbacks=[keras.callbacks.LearningRateScheduler(rate)],
+        shuffle=False,
+        verbose=0,
     )
-    model.compile(keras.optimizers.AdamW(schedule, weight_decay=0.05), loss(from_logits=True))
-    model.fit(data, epochs=EPOCHS, steps_per_epoch=steps // EPOCHS, shuffle=False, verbose=0)
     return model
 
 
 def supervised(
     images: np.ndarray, targets: np.ndarray, pool: np.ndarray, steps: int, seed: int
 ) -> keras.Model:
-    data = batches({"main": images}, targets.astype("float32"), pool, seed)
-    model = keras.Sequential([keras.Input((32, 32, 3)), trunk(), layers.Dense(CLASSES)])
+    data = batches({"main": images}, targets.astype("float32"), endless(pool, seed), seed)
+    stack = [trunk(), layers.Rescaling(FEATURE_SCALE), layers.Dense(CLASSES)]
+    model = keras.Sequential([keras.Input((32, 32, 3)), *stack])
     loss = keras.losses.CategoricalCrossentropy
-    return fitted(model, loss, data.map(lambda x, y: (x["main"], y)), steps)
+    return fitted(model, loss, data.map(lambda x, y: (x["main"], y)), steps, RATES)
 
 
 def alone(rows: Rows, steps: int, seed: int) -> keras.Model:
@@ -115,20 +127,22 @@ def teacher_labelling(rows: Rows, steps: int, seed: int) -> keras.Model:
 
 def auxiliary(rows: Rows, steps: int, seed: int) -> keras.Model:
     x = {"main": rows.images, "aux": rows.embeddings, "has_label": rows.has_label}
-    # Self-teaching in the first steps would settle on early mistakes, and later on the few
-    # labelled rows would weigh more than half as much as all the others.
-    labelled, others = (batches(x, rows.labels, p, seed) for p in (rows.has_label, ~rows.has_label))
-    data = labelled.take(steps // EPOCHS).concatenate(others)
+    labelled, others = endless(rows.has_label, seed), endless(~rows.has_label, seed)
+    mixed = tf.data.Dataset.sample_from_datasets([labelled, others], [0.25, 0.75], seed)
+    order = mixed.take(PRETRAINING * (steps // EPOCHS) * BATCH).concatenate(others)
     model = keras_fame.PercolativeModel(
         trunk(),
         layers.Dense(CLASSES),
-        aux_network=layers.Dropout(0.7),
-        percolative_network=layers.Identity(),
+        aux_network=layers.Dropout(0.5),
+        percolative_network=layers.Rescaling(FEATURE_SCALE),
+        selection=None,
         seed=seed,
-        **PERCOLATION,
+        phase_fractions=(PRETRAINING, 0, 0, EPOCHS - PRETRAINING),
+        adversarial_step=0,
+        main_dropout=1,
     )
     loss = keras.losses.SparseCategoricalCrossentropy
-    return fitted(model, loss, data, steps)
+    return fitted(model, loss, batches(x, rows.labels, order, seed), steps, AUXILIARY_RATES)
 
 
 def shuffled(rows: Rows, steps: int, seed: int) -> keras.Model:
@@ -159,8 +173,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--images", type=Path, required=True)
     parser.add_argument("--embeddings", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=1_000)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=2_000)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--results", type=Path, default=Path("results/pretrained_cifar.jsonl"))
     args = parser.parse_args()
     results, embeddings = Results(args.results), np.load(args.embeddings)

@@ -21,6 +21,8 @@ from benchmarks.size.networks import Setting, Task
 from benchmarks.size.report import DROPOUT, FAME, NARROW, TUNED_AT
 from benchmarks.size.settings import CANDIDATES, STEPS
 
+DIVISORS = [TUNED_AT, 12, 24]
+
 
 class Benchmark:
     """One task's runs. A size is given as its divisor: 6 is a sixth of the weights."""
@@ -81,15 +83,16 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--results", type=Path, default=Path("results/size"))
     parser.add_argument("--tasks", nargs="+", choices=list(STEPS), default=list(STEPS))
-    parser.add_argument("--divisors", nargs="+", type=int, default=[1, TUNED_AT])
-    parser.add_argument("--narrow-divisors", nargs="+", type=int, default=[TUNED_AT])
+    parser.add_argument("--divisors", nargs="+", type=int, default=[1, *DIVISORS])
+    parser.add_argument("--narrow-divisors", nargs="+", type=int, default=DIVISORS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--length", type=int, default=1, help="multiplies the number of steps")
+    parser.add_argument("--length", type=float, default=1, help="multiplies the number of steps")
     args = parser.parse_args()
 
     divisors = {FAME: args.divisors, DROPOUT: args.divisors, NARROW: args.narrow_divisors}
     for name in args.tasks:
-        benchmark = Benchmark(Task(name, args.data_dir, args.length * STEPS[name]), args.results)
+        steps = round(args.length * STEPS[name])
+        benchmark = Benchmark(Task(name, args.data_dir, steps), args.results)
         records = [
             benchmark.result(kind, divisor, seed)
             for seed, kind in itertools.product(range(args.seeds), divisors)

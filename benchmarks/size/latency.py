@@ -1,9 +1,10 @@
-"""Time the files that `python -m benchmarks.size` wrote, and draw the plot. Needs an idle machine.
+"""Time the files that `python -m benchmarks.size` wrote, and draw the plot.
 
 python -m benchmarks.size.latency
 """
 
 import argparse
+import time
 import timeit
 from pathlib import Path
 
@@ -25,14 +26,15 @@ def loaded(path: Path) -> Interpreter:
 
 
 def microseconds(paths: list[Path]) -> dict[str, float]:
-    """Return each file's median time. Files take turns, and each is loaded several times."""
+    """Return each file's median CPU time. Files take turns, and each is loaded several times."""
     times: dict[str, list[float]] = {path.name: [] for path in paths}
     for _ in range(LOADS):
         interpreters = {path.name: loaded(path) for path in paths}
         for _ in range(ROUNDS):
             for name, interpreter in interpreters.items():
                 interpreter.invoke()  # Brings the weights back into the cache.
-                times[name].append(1e6 * timeit.timeit(interpreter.invoke, number=CALLS) / CALLS)
+                seconds = timeit.timeit(interpreter.invoke, timer=time.thread_time, number=CALLS)
+                times[name].append(1e6 * seconds / CALLS)
     return {name: float(np.median(values)) for name, values in times.items()}
 
 
@@ -45,7 +47,7 @@ def main() -> None:
         parser.error(f"{args.results} has no results. Run `python -m benchmarks.size` first.")
 
     times = microseconds([args.results / record["file"] for record in records if "file" in record])
-    print(markdown_table(["File", "µs"], [(name, f"{time:.1f}") for name, time in times.items()]))
+    print(markdown_table(["File", "µs"], [(name, f"{each:.1f}") for name, each in times.items()]))
     report.plot(records, times, args.out)
 
 

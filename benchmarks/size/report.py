@@ -61,9 +61,10 @@ def plot(records: list[Record], microseconds: dict[str, float], path: Path) -> N
                 points = runs[runs.kind == kind].groupby("divisor")
                 x, error = points[measure].mean(), points.error
                 axes.errorbar(x, error.mean(), error.std(), marker=marker, capsize=2, label=kind)
-            axes.set(xlabel=label, ylabel="Test error %", xscale="log")
-            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+            axes.set(xlabel=label, ylabel="Test error %", xscale="log", yscale="log")
+            for axis, marks in ((axes.xaxis, (1, 2, 5)), (axes.yaxis, (1, 1.5, 2, 3, 5, 7))):
+                axis.set_major_locator(ticker.LogLocator(subs=marks))
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(ticker.NullFormatter())
     panels[0, 0].legend()
     figure.savefig(path, dpi=90)

@@ -3,13 +3,15 @@
 from benchmarks.size.networks import Setting
 from benchmarks.size.report import DROPOUT, FAME, NARROW
 
-STEPS = {"mnist": 5000, "fashion-mnist": 5000, "cifar10": 4000}
+STEPS = {"mnist": 20_000, "fashion-mnist": 20_000, "cifar10": 16_000}
 
 CANDIDATES = {
     "mnist": {
         FAME: [
             Setting(0.003, 0.05, 0.2, 0.3, 0.375),
             Setting(0.005, 0.2, 0.2, 0.15, 0.25),
+            Setting(0.005, 0.1, 0.3, 0.15, 0.25),
+            Setting(0.005, 0.1, 0.25, 0.25, 0.1875),
         ],
         DROPOUT: [
             Setting(0.003, 0.05, 0.2, 0.2),
@@ -39,8 +41,16 @@ CANDIDATES = {
         ],
     },
     "cifar10": {
-        FAME: [Setting(0.004, 0.1, 0, 0.15, 0.25)],
-        DROPOUT: [Setting(0.004, 0.2, 0, 0.15), Setting(0.006, 0.4, 0, 0.1)],
-        NARROW: [Setting(0.006, 0.1, 0, 0), Setting(0.006, 0.05, 0, 0.1)],
+        FAME: [Setting(0.004, 0.1, 0, 0.15, 0.25), Setting(0.004, 0.1, 0, 0.3, 0.25)],
+        DROPOUT: [
+            Setting(0.004, 0.2, 0, 0.15),
+            Setting(0.006, 0.4, 0, 0.1),
+            Setting(0.004, 0.2, 0, 0.3),
+        ],
+        NARROW: [
+            Setting(0.006, 0.1, 0, 0),
+            Setting(0.006, 0.05, 0, 0.1),
+            Setting(0.006, 0.1, 0, 0.2),
+        ],
     },
 }

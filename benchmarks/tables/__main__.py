@@ -16,7 +16,7 @@ from benchmarks._common import Results
 from benchmarks.tables import peers
 from benchmarks.tables.suite import TABLES, Split, draw
 
-SEEDS = {"peers": 5, "mapie": 5, "few": 5, "shuffled": 1, "ablation": 1, "without": 2}
+SEEDS = {"peers": 5, "mapie": 5, "few": 5, "shuffled": 3, "ablation": 3, "without": 5}
 SEEDS |= {"all-peers": 1, "all": 1}
 """Each part, and the seeds that its published figures have."""
 

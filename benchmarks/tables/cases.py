@@ -1,10 +1,9 @@
-"""Single cases: a noise-free curve among idle columns, and a sensor calibrated for a short time.
+"""Single cases: a curve and a rule among idle columns, and a sensor calibrated for a short time.
 
 python -m benchmarks.tables.cases --data-dir DATA
 """
 
 import argparse
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +27,17 @@ def quadratic():
     yield "Quadratic", "Boosting", rmse(HistGradientBoostingRegressor().fit(*seen), *new)
 
 
+def rule():
+    random = np.random.default_rng(0)
+    x = random.lognormal(size=(2_300, 8))
+    y = 3.0 * ((x[:, 0] > 1.5) ^ (x[:, 1] < 0.7)) + random.normal(0, 0.5, len(x))
+    seen, new = (x[:300], y[:300]), (x[300:], y[300:])
+    yield "Rule", "keras-fame", rmse(fitted(FaMeRegressor(random_state=0), *seen), *new)
+    helped = FaMeRegressor(random_state=0, teachers=[HistGradientBoostingRegressor()])
+    yield "Rule", "keras-fame, with boosting in `teachers`", rmse(fitted(helped, *seen), *new)
+    yield "Rule", "Boosting", rmse(HistGradientBoostingRegressor().fit(*seen), *new)
+
+
 def calibration(data: Path):
     table, roles = read("air_quality", data)
     x, z, y = table[roles["main"]], table[roles["aux"]], table[roles["target"]]
@@ -48,8 +58,7 @@ def calibration(data: Path):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data-dir", type=Path, required=True, help="holds suite/")
-    warnings.filterwarnings("ignore", r".*unlike the training rows")
-    rows = [*quadratic(), *calibration(parser.parse_args().data_dir)]
+    rows = [*quadratic(), *rule(), *calibration(parser.parse_args().data_dir)]
     print(markdown_table(["Case", "Model", "RMSE"], rows))
 
 

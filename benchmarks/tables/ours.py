@@ -1,7 +1,7 @@
 """The estimators on one split: with their defaults, the two controls, and without each part."""
 
 import dataclasses
-import warnings
+from unittest import mock
 
 import numpy as np
 from sklearn.calibration import calibration_curve
@@ -10,11 +10,10 @@ from benchmarks._estimators import TRAINER, fitted
 from benchmarks.tables.suite import Split
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 from keras_fame.tabular._fitting import Job
+from keras_fame.tabular._training import envelope
 from keras_fame.tabular._training.panel import Panel
 from keras_fame.tabular._training.table import Table
 from keras_fame_runtime.internal import TableSpec, to_matrix
-
-warnings.filterwarnings("ignore", r".*unlike the training rows")
 
 
 def _arguments(split: Split, seed: int, aux) -> tuple:
@@ -55,7 +54,7 @@ def without(split: Split, seed: int) -> dict:
 
 
 def shuffled(split: Split, seed: int) -> dict:
-    aux = split.z.sample(frac=1, random_state=seed)
+    aux = split.z.sample(frac=1, random_state=seed).set_axis(split.z.index)
     return {"error": split.error(_predictions(fitted(*_arguments(split, seed, aux)), split))}
 
 
@@ -64,11 +63,10 @@ def ablation(split: Split, seed: int) -> dict:
     data, recipe, seed, _ = Job.of(*_arguments(split, seed, split.z))
     table = Table(data, seed)
     rows, task = table.rows, table.rows.task
-    x = table.encoder.transform(
-        to_matrix(TableSpec(table.columns).read(split.x_test), table.columns)
-    )
+    matrix = to_matrix(TableSpec(table.columns).read(split.x_test), table.columns)
+    x = table.envelope.held(unheld := table.encoder.transform(matrix))
     settings = recipe.network_settings(int(rows.has_label.sum()))
-    network, held_out = TRAINER.short_run(rows, settings, seed)
+    network, held_out = TRAINER.first_run(rows, settings, seed)
     committee = table.committee(x, network.selected_aux, recipe, seed)
     panel = TRAINER.finished(Panel.of(committee, network, rows, held_out), rows, settings, seed)
 
@@ -76,7 +74,7 @@ def ablation(split: Split, seed: int) -> dict:
         outputs = task.to_output(answers)
         return split.error(outputs if split.classes else outputs[:, 0])
 
-    def with_committee(other) -> float:
+    def with_committee(other, x=x) -> float:
         answers = Panel.of(other, network, rows, held_out).answers
         return error(dataclasses.replace(panel, answers=answers).answer(x))
 
@@ -87,7 +85,7 @@ def ablation(split: Split, seed: int) -> dict:
         return with_committee(dataclasses.replace(committee, weights=weights / weights.sum()))
 
     plain = dataclasses.replace(settings, noise_stddev=0)
-    stock = Panel.of(committee, TRAINER.short_run(rows, plain, seed)[0], rows, held_out)
+    stock = Panel.of(committee, TRAINER.first_run(rows, plain, seed)[0], rows, held_out)
     none, every = (np.full_like(network.selected_aux, value) for value in (False, True))
     unselected = (
         committee if network.selected_aux.all() else table.committee(x, every, recipe, seed)
@@ -99,8 +97,14 @@ def ablation(split: Split, seed: int) -> dict:
         "No FaMe": error(TRAINER.finished(stock, rows, plain, seed).answer(x)),
         "No selection": with_committee(unselected),
         "No teachers": with_committee(table.committee(x, none, recipe, seed)),
-        "No calibration": error(dataclasses.replace(panel, answers=committee.answer()).answer(x)),
     }
-    for family in ("average", "linear", "Gaussian process", "extra trees"):
+    with mock.patch.object(envelope, "_NARROW_VARIANCE", 0):
+        free = table.committee(unheld, network.selected_aux, recipe, seed)
+    errors["No envelope"] = with_committee(free, unheld)
+    if split.classes:
+        raw = dataclasses.replace(panel, answers=committee.answer())
+        errors["No calibration of classes"] = error(raw.answer(x))
+    processes = ("Gaussian process", "log-scale process", "component process")
+    for family in ("average", "linear", *processes, "extra trees"):
         errors[f"No {family}"] = without_family(family)
     return {"errors": errors}

@@ -4,7 +4,6 @@ python -m benchmarks.targets --data-dir DATA
 """
 
 import argparse
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +52,6 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results/targets.jsonl"))
     parser.add_argument("--seeds", type=int, default=6)
     args = parser.parse_args()
-    warnings.filterwarnings("ignore", r".*unlike the training rows")
     (table, roles), results, found = read("air_quality", args.data_dir), Results(args.results), []
     for seed in range(args.seeds):
         for way in WAYS:
