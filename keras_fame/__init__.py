@@ -20,7 +20,7 @@ __all__ = [
     "regularizers",
     "shrink",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if keras.backend.backend() == "tensorflow":
     from keras_fame.percolation import PercolativeModel

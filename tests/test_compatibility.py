@@ -4,10 +4,13 @@ import inspect
 import io
 import json
 import pickle
+import runpy
+import shutil
 from pathlib import Path
 
 import keras
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import tensorflow as tf
@@ -15,11 +18,15 @@ from sklearn.base import clone
 
 import _keras_fame_cli
 import keras_fame
+from _keras_fame_cli import update
+from keras_fame.tabular import Comparison, Lags
+from keras_fame_runtime.internal import TableSpec
 from tests import public_api
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PINNED = public_api.PIN.read_text().splitlines()
 ROWS = FIXTURES / "estimators_v1/rows.csv"
+SERVED, PICKLED = FIXTURES / "served_v2", FIXTURES / "estimators_v2"
 
 written_by_keras_3_16 = pytest.mark.skipif(
     "input_axes" not in inspect.signature(keras.initializers.GlorotUniform).parameters,
@@ -96,6 +103,17 @@ def test_a_model_saved_in_mid_schedule_finishes_it(name, phase, phases_left):
     np.testing.assert_allclose(keras_fame.collapse(model)(saved["x"]), model(saved["x"]), atol=1e-5)
 
 
+@written_by_keras_3_16
+@pytest.mark.filterwarnings("error:Skipping variable loading")
+def test_a_model_with_a_teacher_and_no_auxiliary_input_finishes_its_schedule():
+    model = keras.saving.load_model(FIXTURES / "models_v2/taught.keras")
+    saved = np.load(FIXTURES / "models_v2/taught.npz")
+    assert_same(model(saved["x"]), saved["predictions"])
+
+    inputs = {"main": saved["x"], "teacher": saved["teacher"]}
+    assert model.fit(inputs, saved["y"], epochs=3, verbose=0).history["phase"] == [0, 0, 3]
+
+
 def assert_same(actual, recorded):
     if np.asarray(recorded).dtype.kind == "f":
         np.testing.assert_allclose(actual, recorded, rtol=1e-5, atol=1e-5)
@@ -143,12 +161,48 @@ class TestAPickledEstimator:
         )
 
 
-def ask(saved_model, inputs):
+@written_by_keras_3_16
+@pytest.mark.filterwarnings("ignore::keras_fame_runtime.TableWarning")
+@pytest.mark.parametrize("ending", ["", "_of_several"])
+@pytest.mark.parametrize("kind", ["regressor", "classifier"])
+def test_a_pickled_estimator_with_checks_answers_as_it_did(kind, ending):
+    estimator = pickle.loads((PICKLED / f"{kind}{ending}.pkl").read_bytes())
+    recorded = json.loads((PICKLED / "recorded.json").read_text())[kind + ending]
+
+    assert clone(estimator).get_params().items() >= recorded.pop("params").items()
+    assert set(vars(estimator)) >= set(recorded.pop("attributes"))
+    assert_same(estimator.committee_["weight"], recorded.pop("weights"))
+    assert len(recorded) == 3
+    for method, answers in recorded.items():
+        found = getattr(estimator, method)(pd.read_csv(PICKLED / "lagged.csv")[15:21])
+        assert_same(np.asarray(found).tolist(), answers)
+
+
+def test_pickled_lags_transform_as_they_did():
+    lags = pickle.loads((PICKLED / "lags.pkl").read_bytes())
+    found = lags.transform(pd.read_csv(SERVED / "rows.csv", na_values=[-999]))
+
+    pd.testing.assert_frame_equal(found, pd.read_csv(PICKLED / "lagged.csv"))
+    assert (lags.step_, lags.gap_) == (3600, 3.5 * 3600)
+
+
+def test_a_pickle_of_a_later_release_is_refused():
+    state = Lags().__getstate__()
+    with pytest.raises(ValueError, match="newer format"):
+        Lags().__setstate__(state | {"_format_version": state["_format_version"] + 1})
+
+
+def test_a_pickled_comparison_of_the_first_release_finds_its_class():
+    assert pickle.loads(b"ckeras_fame.tabular._comparison\nComparison\n.") is Comparison
+
+
+def ask(saved_model, inputs, signature="serving_default"):
     loaded = tf.saved_model.load(str(saved_model))
-    serve = loaded.signatures["serving_default"]
+    serve = loaded.signatures[signature]
     specs = serve.structured_input_signature[1]
     outputs = serve(**{key: tf.constant(value, specs[key].dtype) for key, value in inputs.items()})
-    return {k: v.numpy().astype(str if v.dtype == tf.string else float) for k, v in outputs.items()}
+    as_text = np.vectorize(bytes.decode)
+    return {k: as_text(v) if v.dtype == tf.string else v.numpy() for k, v in outputs.items()}
 
 
 def test_a_folders_saved_model_answers_as_it_did():
@@ -167,3 +221,104 @@ def test_predict_on_that_folder_writes_what_it_did(capfd):
     predicted = pd.read_csv(io.StringIO(capfd.readouterr().out))
     recorded = pd.read_csv(FIXTURES / "served_v1/predictions.csv")
     pd.testing.assert_frame_equal(predicted, recorded, atol=1e-5)
+
+
+def printed(capfd, *arguments):
+    assert _keras_fame_cli.main(list(map(str, arguments))) == 0
+    return capfd.readouterr().out
+
+
+def assert_predicts(capfd, folder, name):
+    flags = "--interval=0.8", "--checks", "--keep=Date,Time,machine"
+    found = pd.read_csv(io.StringIO(printed(capfd, "predict", folder, SERVED / "rows.csv", *flags)))
+    pd.testing.assert_frame_equal(found, pd.read_csv(SERVED / f"{name}.csv"), atol=1e-4)
+
+
+def assert_holds(found, recorded):
+    """Later releases may add keys."""
+    if isinstance(recorded, dict):
+        for key, value in recorded.items():
+            assert_holds(found[key], value)
+    elif isinstance(recorded, list):
+        for pair in zip(found, recorded, strict=True):
+            assert_holds(*pair)
+    elif isinstance(recorded, float):
+        assert found == pytest.approx(recorded, rel=1e-4, abs=1e-5)
+    else:
+        assert found == recorded
+
+
+@pytest.mark.parametrize("name", ["single", "several"])
+class TestAFolderWithChecks:
+    """`several` has a number and a class, units, weights, a lag and a horizon, and was updated."""
+
+    @pytest.fixture(autouse=True)
+    def _load(self, name):
+        self.folder = SERVED / name
+        self.recorded = json.loads((SERVED / f"{name}.json").read_text())
+        self.outputs = dict(
+            zip(("model", "checked"), self.recorded["outputs"].values(), strict=True)
+        )
+
+    def matrix(self):
+        spec = TableSpec.load(self.folder)
+        return spec.matrix(spec.read(pd.read_csv(SERVED / "rows.csv")))[15:21]
+
+    def assert_numbers(self, file, outputs):
+        """Only a SavedModel returns text."""
+        recorded = {k: v for k, v in self.outputs[file].items() if not isinstance(v[0], str)}
+        if not isinstance(outputs, dict):
+            outputs = dict.fromkeys(recorded, outputs)
+        assert outputs.keys() == recorded.keys()
+        for key, values in recorded.items():
+            assert_same(outputs[key], values)
+
+    def test_predicts_and_evaluates_as_it_did(self, name, capfd):
+        assert_predicts(capfd, self.folder, name)
+        found = json.loads(printed(capfd, "evaluate", self.folder, SERVED / "rows.csv", "--json"))
+        assert_holds(found, self.recorded["evaluation"])
+
+    def test_serves_both_signatures_as_it_did(self):
+        for signature, recorded in self.recorded["outputs"].items():
+            newest = max(self.folder.glob("saved_model/*"))
+            outputs = ask(newest, self.recorded["inputs"], signature)
+            assert_holds({key: values.tolist() for key, values in outputs.items()}, recorded)
+
+    def test_the_tflite_runner_and_onnx_runtime_agree(self):
+        runner = runpy.run_path(FIXTURES.parents[1] / "export/run_tflite.py")["Runner"]
+        rows = pd.read_csv(SERVED / "rows.csv").to_dict("records")
+        for file, recorded in self.outputs.items():
+            outputs = runner(self.folder / f"{file}.tflite").predict_rows(rows)
+            assert_holds({key: values[15:21].tolist() for key, values in outputs.items()}, recorded)
+
+            session = onnxruntime.InferenceSession(self.folder / f"{file}.onnx")
+            names = [output.name for output in session.get_outputs()]
+            values = session.run(None, {"features": self.matrix()})
+            self.assert_numbers(file, dict(zip(names, values, strict=True)))
+
+    @written_by_keras_3_16
+    def test_its_keras_files_agree(self):
+        for file in self.outputs:
+            model = keras.saving.load_model(self.folder / f"{file}.keras")
+            self.assert_numbers(file, model(self.matrix()))
+
+    def test_update_reads_a_table_for_the_same_model(self, tmp_path, monkeypatch):
+        def fit_into(_, tables, options, onnx, __):
+            given.extend([list(tables[0].main), len(tables), options, onnx])
+            raise ValueError("It trains.")
+
+        given, spec = [], TableSpec.load(folder := shutil.copytree(self.folder, tmp_path / "copy"))
+        monkeypatch.setattr(update, "fit_into", fit_into)
+        assert _keras_fame_cli.main(["update", str(folder), str(SERVED / "rows.csv")]) == 1
+
+        options = {"steps": 40, "tune": 0, "random_state": 7}
+        assert given == [[x.name for x in spec.columns], len(spec.targets), options, True]
+
+
+def test_the_earlier_model_of_an_updated_folder_predicts_and_can_be_restored(tmp_path, capfd):
+    folder = shutil.copytree(SERVED / "several", tmp_path / "copy")
+    assert_predicts(capfd, folder / "earlier/1", "earlier")
+
+    assert "as saved_model/3" in printed(capfd, "restore", folder)
+    assert_predicts(capfd, folder, "earlier")
+    assert_predicts(capfd, folder / "earlier/2", "several")
