@@ -1,4 +1,4 @@
-"""Do the estimators beat the usual models on 17 real tables, and do their intervals hold?
+"""Do the estimators beat the usual models on real tables, and do their intervals hold?
 
     python -m benchmarks.tables --data-dir DATA [--parts ...] [--tables ...] [--seeds N]
 
@@ -14,7 +14,7 @@ import pandas as pd
 
 from benchmarks._common import Results
 from benchmarks.tables import peers
-from benchmarks.tables.suite import TABLES, Split, draw
+from benchmarks.tables.suite import FURTHER, TABLES, Split, draw
 
 SEEDS = {"peers": 5, "mapie": 5, "few": 5, "shuffled": 3, "ablation": 3, "without": 5}
 SEEDS |= {"all-peers": 1, "all": 1}
@@ -33,13 +33,14 @@ def mapie(table: str, results: Results, split: Split, seed: int) -> dict:
 
 def runs(part: str, table: str, split: Split, results: Results):
     """Yield each method's name, and a function of a split and a seed that measures it."""
+    has_aux = split.z is not None
     if part in ("peers", "all-peers"):
-        for name in peers.ALONE + (peers.TAUGHT if part == "peers" else ()):
+        for name in peers.ALONE + (peers.TAUGHT if part == "peers" and has_aux else ()):
             yield name, functools.partial(peer, name)
     elif part == "mapie":
         if not split.classes:
             yield "MAPIE", functools.partial(mapie, table, results)
-    else:
+    elif has_aux or part not in ("shuffled", "without"):
         from benchmarks.tables import ours  # The peers need no TensorFlow.
 
         yield "keras-fame", getattr(ours, "default" if part in ("few", "all") else part)
@@ -49,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data-dir", type=Path, required=True, help="holds suite/ and tables/")
     parser.add_argument("--parts", nargs="+", choices=SEEDS, default=SEEDS)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--tables", nargs="+", choices=TABLES + FURTHER, default=TABLES + FURTHER)
     parser.add_argument("--seeds", type=int, help="default: as published")
     parser.add_argument("--results", type=Path, default=Path("results/tables.jsonl"))
     args = parser.parse_args()

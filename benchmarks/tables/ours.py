@@ -11,6 +11,7 @@ from benchmarks.tables.suite import Split
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 from keras_fame.tabular._fitting import Job
 from keras_fame.tabular._training import envelope
+from keras_fame.tabular._training.committee import TAUGHT
 from keras_fame.tabular._training.panel import Panel
 from keras_fame.tabular._training.table import Table
 from keras_fame_runtime.internal import TableSpec, to_matrix
@@ -80,24 +81,24 @@ def ablation(split: Split, seed: int) -> dict:
 
     def without_family(family: str) -> float:
         """The other members share out its weight."""
-        weights = committee.weights * [not name.startswith(family) for name in committee.members]
+        families = [name.removesuffix(TAUGHT) for name in committee.members]
+        weights = committee.weights * [each != family for each in families]
         weights = weights if weights.sum() > 1e-3 else weights + 1e-3 * (committee.weights < 0.5)
         return with_committee(dataclasses.replace(committee, weights=weights / weights.sum()))
 
     plain = dataclasses.replace(settings, noise_stddev=0)
     stock = Panel.of(committee, TRAINER.first_run(rows, plain, seed)[0], rows, held_out)
-    none, every = (np.full_like(network.selected_aux, value) for value in (False, True))
-    unselected = (
-        committee if network.selected_aux.all() else table.committee(x, every, recipe, seed)
-    )
     errors = {
         "Whole": error(panel.answer(x)),
         "The network alone": error(panel.network.predict(x)),
         "No percolated network": error(panel.answers),
         "No FaMe": error(TRAINER.finished(stock, rows, plain, seed).answer(x)),
-        "No selection": with_committee(unselected),
-        "No teachers": with_committee(table.committee(x, none, recipe, seed)),
     }
+    if split.z is not None:
+        for name, is_shown in (("No selection", True), ("No teachers", False)):
+            shown = np.full_like(network.selected_aux, is_shown)
+            errors[name] = with_committee(table.committee(x, shown, recipe, seed))
+        errors["No linear through aux"] = without_family("linear through aux")
     with mock.patch.object(envelope, "_NARROW_VARIANCE", 0):
         free = table.committee(unheld, network.selected_aux, recipe, seed)
     errors["No envelope"] = with_committee(free, unheld)

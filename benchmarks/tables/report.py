@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks._common import markdown_table
-from benchmarks.tables.suite import TABLES
+from benchmarks.tables.suite import FURTHER, TABLES
 
 
 def geometric_mean(ratios: pd.Series) -> float:
@@ -20,7 +20,7 @@ def geometric_mean(ratios: pd.Series) -> float:
 def over(ours: pd.DataFrame, other: pd.DataFrame, figure: str = "error") -> pd.Series:
     """For each table, the ratio of the means over the seeds that both have."""
     both = ours.merge(other, on=["table", "seed"]).groupby("table")
-    return (both[f"{figure}_x"].mean() / both[f"{figure}_y"].mean()).reindex(TABLES)
+    return both[f"{figure}_x"].mean() / both[f"{figure}_y"].mean()
 
 
 def best_peers(peers: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:
@@ -34,6 +34,8 @@ def as_markdown(table: pd.DataFrame, title: str, summaries: dict | None = None) 
     def cell(value: object) -> str:
         return "" if pd.isna(value) else f"{value:.2f}" if isinstance(value, float) else str(value)
 
+    table = table.loc[[name for name in TABLES + FURTHER if name in table.index]]
+    table = table.dropna(axis="columns", how="all")
     rows = [[name, *map(cell, row)] for name, row in table.iterrows()]
     for name, summary in (summaries or {}).items():
         rows.append(
@@ -55,14 +57,14 @@ def accuracy(part: dict[str, pd.DataFrame]) -> str:
                 part["all"], best_peers(part["all-peers"], part["all"])
             ),
         }
-    ).reindex(TABLES)
+    )
     summaries = {
         "**Geometric mean**": lambda v: f"**{geometric_mean(v):.3f}**",
         "Median": lambda v: f"{v.median():.2f}",
         "Worst": lambda v: f"{v.max():.2f}",
         "Below 1": lambda v: f"{(v < 1).sum()} of {len(v)}",
     }
-    return as_markdown(table.dropna(axis="columns", how="all"), "Table", summaries)
+    return as_markdown(table, "Table", summaries)
 
 
 def each_peer(part: dict[str, pd.DataFrame]) -> str:
@@ -79,7 +81,7 @@ def each_peer(part: dict[str, pd.DataFrame]) -> str:
 def ablation(part: dict[str, pd.DataFrame]) -> str:
     runs = part["ablation"]
     errors = pd.DataFrame(list(runs.errors), runs.index)
-    shipped = runs[["table", "seed"]].merge(part["few"]).error.to_numpy()
+    shipped = runs[["table", "seed"]].merge(part["few"], how="left").error.to_numpy()
     errors = errors.assign(**{"The student": shipped}).groupby(runs.table).mean()
     ratios = errors.drop(columns="Whole").div(errors["Whole"], axis="index")
     rows = [
@@ -107,17 +109,18 @@ def trust(part: dict[str, pd.DataFrame]) -> str:
             "All missing": 100 * means.flagged_empty,
             "One column times 10": 100 * means.tenfold,
         }
-    ).reindex(TABLES)
+    )
     return as_markdown(table, "Table", {"**Mean**": lambda v: f"**{v.mean():.2f}**"})
 
 
 def main() -> None:
     runs = pd.read_json(Path(sys.argv[1] if sys.argv[1:] else "results/tables.jsonl"), lines=True)
     parts = ("peers", "mapie", "few", "shuffled", "ablation", "without", "all-peers", "all")
-    part = {name: runs[runs.part == name] for name in parts}
-    print(runs.groupby("part").size().to_string(), end="\n\n")
-    for table in (accuracy, each_peer, ablation, trust):
-        print(table(part))
+    for _, suite in runs.groupby(runs.table.isin(FURTHER)):
+        part = {name: suite[suite.part == name] for name in parts}
+        print(suite.groupby("part").size().to_string(), end="\n\n")
+        for table in (accuracy, each_peer, ablation, trust):
+            print(table(part))
     print(f"The largest model with its checks has {runs.weights.max():,.0f} weights.")
 
 

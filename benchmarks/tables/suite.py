@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.tables import further
+
 TABLES = (
     *("air_quality", "beijing", "sru", "water_treatment", "tecator", "abalone", "bank"),
     *("student_dropout", "support2", "cleveland", "horse_colic", "parkinsons"),
     *("tennessee_eastman", "flights", "wilms", "turbine", "student"),
 )
+FURTHER = tuple(further.TARGETS)
 TRAINING_ROWS, TEST_ROWS, FEW_LABELS = 2000, 1500, 200
 
 
@@ -21,7 +24,7 @@ class Split:
     """Training and test rows. `y` holds every label, and `has_label` says which may be used."""
 
     x: pd.DataFrame
-    z: pd.DataFrame
+    z: pd.DataFrame | None
     y: np.ndarray
     has_label: np.ndarray
     order: dict[str, np.ndarray]
@@ -48,7 +51,8 @@ class Split:
 
 def draw(name: str, seed: int, data: Path) -> Split:
     table, roles = read(name, data)
-    random, rows = np.random.default_rng([seed, TABLES.index(name)]), np.arange(len(table))
+    random = np.random.default_rng([seed, (*TABLES, *FURTHER).index(name)])
+    rows = np.arange(len(table))
     if roles["split"] == "time":
         is_test = rows >= random.uniform(0.6, 0.75) * len(rows)
     else:
@@ -66,10 +70,8 @@ def draw(name: str, seed: int, data: Path) -> Split:
     if roles["task"] == "classification":
         y = pd.factorize(y, sort=True)[0]
         classes = int(y.max()) + 1
-    x, z = table[roles["main"]], table[roles["aux"]]
-    return Split(
-        x.iloc[train], z.iloc[train], y[train], has_label, order, x.iloc[test], y[test], classes
-    )
+    x, z = table[roles["main"]], table[roles["aux"]].iloc[train] if roles["aux"] else None
+    return Split(x.iloc[train], z, y[train], has_label, order, x.iloc[test], y[test], classes)
 
 
 @functools.cache
@@ -83,6 +85,8 @@ def read(name: str, data: Path) -> tuple[pd.DataFrame, dict]:
     elif name == "student":
         table = pd.read_csv(data / "tables/student-por.csv", sep=";")
         roles |= {"target": "G3", "main": list(table.columns[:30]), "aux": ["G1", "G2"]}
+    elif name in FURTHER:
+        table, roles = further.read(name)
     else:
         table = pd.read_csv(data / f"suite/{name}.csv.gz")
         roles = json.loads((data / "suite/index.json").read_text("utf-8"))[name]
