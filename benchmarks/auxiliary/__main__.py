@@ -8,10 +8,10 @@ DATA holds mnist/ and tables/, as docs/benchmarks.md describes. Each finished ru
 """
 
 import argparse
-import dataclasses
 import functools
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from benchmarks._common import Results
 from benchmarks._estimators import fitted
 from benchmarks.auxiliary import peers
 from benchmarks.auxiliary.tasks import REAL, SYNTHETIC, Split, draw
+from keras_fame import PercolativeModel
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 from keras_fame.tabular._fitting import Job
 from keras_fame.tabular._training.network import fit_network
-from keras_fame.tabular._training.recipe import NetworkSettings
 from keras_fame.tabular._training.table import Table
 from keras_fame.tabular._training.traces import Traces
 
@@ -38,13 +38,16 @@ LITERAL = {
 ABLATIONS = {
     "Defaults": {},
     "Simple gradient": {"selection": "simple_gradient"},
+    "Robust selection": {"robust_selection": True},
     "No selection": {"selection": None},
     "No FaMe": {"noise_stddev": 0},
     "Paper's procedure": LITERAL,
 }
 
 
-TRACES = Traces()
+@functools.lru_cache(1)
+def _traces(ablation: str) -> Traces:
+    return Traces()
 
 
 def _arguments(split: Split, seed: int, aux: bool = True) -> tuple:
@@ -56,15 +59,18 @@ def estimator(split: Split, seed: int, aux: bool = True) -> dict:
     return {"error": split.error(fitted(*_arguments(split, seed, aux)).predict(split.x_test))}
 
 
-def network(split: Split, seed: int, settings: dict) -> dict:
-    """The estimators' percolated network alone, in a full run, with these changes."""
+def network(split: Split, seed: int, ablation: str) -> dict:
+    """The estimators' percolated network alone, in a full run, with that ablation's changes."""
     data, recipe, seed, _ = Job.of(*_arguments(split, seed))
     table = Table(data, seed)
-    values = vars(recipe.network_settings(len(split.y))) | settings
-    fields = [name for name in settings if name not in NetworkSettings.__annotations__]
-    fields = [(name, float, dataclasses.field(default=0)) for name in fields]
-    changed = dataclasses.make_dataclass("Changed", fields, bases=(NetworkSettings,), frozen=True)
-    trained = fit_network(table.rows, changed(**values), seed, TRACES, lambda done: None)
+    settings, changes = recipe.network_settings(len(split.y)), dict(ABLATIONS[ablation])
+    settings = settings.changed({key: changes.pop(key) for key in vars(settings) if key in changes})
+
+    def changed(*networks, **arguments) -> PercolativeModel:
+        return PercolativeModel(*networks, **arguments | changes)
+
+    with mock.patch(f"{fit_network.__module__}.PercolativeModel", changed):
+        trained = fit_network(table.rows, settings, seed, _traces(ablation), lambda done: None)
     answers = trained.predict(table.encoder.transform(split.x_test.astype("float32")))
     outputs = table.rows.task.to_output(answers)
     predictions = outputs.argmax(axis=1) if split.is_classification else outputs[:, 0]
@@ -94,11 +100,10 @@ def runs(part: str, task: str, seed: int, data: Path):
             yield regime, "Without aux", later(estimator, split, seed, aux=False)
             yield regime, "Shuffled aux", later(estimator, split.shuffled(seed), seed)
     elif part == "ablation":
-        for name, settings in ABLATIONS.items():
-            yield "unlabelled", name, later(network, full, seed, settings)
+        for name in ABLATIONS:
+            yield "unlabelled", name, later(network, full, seed, name)
         for name in ("Defaults", "Simple gradient") if task in SYNTHETIC else ("Defaults",):
-            split = regimes["labelled"]
-            yield "labelled", name, later(network, split, seed, ABLATIONS[name])
+            yield "labelled", name, later(network, regimes["labelled"], seed, name)
     elif task == "Gas turbine":
         split = draw(task, seed, data, labelled=300, unlabelled=10**6)
         measured = np.random.default_rng(seed).random(split.z.shape) < 0.1

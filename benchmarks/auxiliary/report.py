@@ -14,7 +14,8 @@ from benchmarks.auxiliary.tasks import NOISE_COLUMNS, REAL, SYNTHETIC
 OURS, CONTROLS = "keras-fame", ["Without aux", "Shuffled aux"]
 ALONE = ["Linear", "Boosting", "Plain network"]
 TAUGHT = ["Linear, teacher labelling", "Boosting, teacher labelling"]
-ABLATIONS = ["Defaults", "Simple gradient", "No selection", "No FaMe", "Paper's procedure"]
+RULES = {"Natural": "Defaults", "Simple": "Simple gradient", "Robust": "Robust selection"}
+ABLATIONS = [*RULES.values(), "No selection", "No FaMe", "Paper's procedure"]
 TASKS = [*SYNTHETIC, *REAL]
 
 
@@ -79,10 +80,11 @@ def selection(runs: pd.DataFrame) -> str:
         return f"{100 * real.mean():.0f} / {100 * noise.mean():.0f}"
 
     rows = []
-    for name, methods in (("Natural", ["Defaults"]), ("Simple", ["Simple gradient"])):
+    for name, method in RULES.items():
         for regime in ("labelled", "unlabelled"):
-            chosen = runs[runs.method.isin(methods) & (runs.regime == regime)]
-            chosen = chosen.drop_duplicates(["task", "seed"])
+            chosen = runs[(runs.method == method) & (runs.regime == regime)]
+            if chosen.empty:
+                continue
             groups = [chosen.selected[chosen.task == task] for task in TASKS]
             groups.insert(len(SYNTHETIC), chosen.selected[chosen.task.isin(SYNTHETIC)])
             rows.append([f"{name}, {regime}", *(kept(g) if len(g) else "" for g in groups)])
