@@ -65,11 +65,17 @@ def ablation(split: Split, seed: int) -> dict:
     table = Table(data, seed)
     rows, task = table.rows, table.rows.task
     matrix = to_matrix(TableSpec(table.columns).read(split.x_test), table.columns)
-    x = table.envelope.held(unheld := table.encoder.transform(matrix))
     settings = recipe.network_settings(int(rows.has_label.sum()))
-    network, held_out = TRAINER.first_run(rows, settings, seed)
-    committee = table.committee(x, network.selected_aux, recipe, seed)
-    panel = TRAINER.finished(Panel.of(committee, network, rows, held_out), rows, settings, seed)
+
+    def convened(table: Table) -> tuple:
+        x, rows = table.envelope.held(table.encoder.transform(matrix)), table.rows
+        network, held_out = TRAINER.first_run(rows, settings, seed)
+        committee = table.committee(x, network.selected_aux, recipe, seed)
+        panel = Panel.of(committee, network, rows, held_out)
+        return TRAINER.finished(panel, rows, settings, seed), x, network, held_out
+
+    panel, x, network, held_out = convened(table)
+    committee, unheld = panel.committee, table.encoder.transform(matrix)
 
     def error(answers: np.ndarray) -> float:
         outputs = task.to_output(answers)
@@ -102,6 +108,11 @@ def ablation(split: Split, seed: int) -> dict:
     with mock.patch.object(envelope, "_NARROW_VARIANCE", 0):
         free = table.committee(unheld, network.selected_aux, recipe, seed)
     errors["No envelope"] = with_committee(free, unheld)
+    with mock.patch(f"{Table.__module__}.choose_logs", return_value={}):
+        unlogged = Table(data, seed)
+    is_same = np.array_equal(unlogged.rows.features, rows.features)
+    other, queries = (panel, x) if is_same else convened(unlogged)[:2]
+    errors["No logarithms"] = error(other.answer(queries))
     if split.classes:
         raw = dataclasses.replace(panel, answers=committee.answer())
         errors["No calibration of classes"] = error(raw.answer(x))

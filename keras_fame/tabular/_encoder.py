@@ -1,6 +1,6 @@
 """From the matrix of raw columns to standardized features, in stock Keras operations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import keras
@@ -12,6 +12,8 @@ from keras_fame_runtime.internal import Column
 
 CLIP = 5.0
 _TAIL_MARGIN = 0.15
+_LOG_OFFSET = 0.05
+"""In standard deviations: how far beyond the short tail's end a logarithm has its zero."""
 _CATEGORY_SCALE = 1.5
 _ENOUGH_GAPS = 5
 _DAY = 86_400
@@ -56,6 +58,10 @@ class Encoder:
     in training also gets a feature that marks them. Features with two values are centred but not
     standardized: a model would use a rare, large one to memorize its few rows.
 
+    Args:
+        logs: The numbers that become logarithms, by position: 1 for a long tail upwards, and -1
+            for one downwards.
+
     Attributes:
         sources: The position of the column that each feature comes from.
         is_discrete: Whether each feature has only two values.
@@ -63,8 +69,10 @@ class Encoder:
         marks_gaps: Whether each feature is such a marker.
     """
 
-    def __init__(self, columns: Sequence[Column], matrix: np.ndarray) -> None:
-        blocks = _blocks(columns, matrix)
+    def __init__(
+        self, columns: Sequence[Column], matrix: np.ndarray, logs: Mapping[int, int] | None = None
+    ) -> None:
+        blocks = _blocks(columns, matrix, logs or {})
         two_valued = [_measure(block, matrix) for block in blocks]
         # The TFLite converter turns a product with nothing but zeros into a broken file.
         used = [index for index, block in enumerate(blocks) if np.any(block.scale)]
@@ -85,8 +93,8 @@ class Encoder:
         if not self.is_reading.any():
             return False
         numbers = self._blocks[0]
-        ends = np.array([extreme.reduce(matrix)[numbers.sources] for extreme in (np.fmin, np.fmax)])
-        low, high = (np.nan_to_num(ends) - numbers.mean) * numbers.scale
+        ends = np.array([extreme.reduce(matrix) for extreme in (np.fmin, np.fmax)])
+        low, high = (ops.convert_to_numpy(numbers.raw(*fill(ends))) - numbers.mean) * numbers.scale
         margin, chosen = _TAIL_MARGIN * (high - low), (chosen & self.is_reading)[: len(low)]
         below, above = chosen & (low < -CLIP), chosen & (high > CLIP)
         numbers.low = np.where(below, low - margin, -CLIP).astype("float32")
@@ -153,7 +161,7 @@ def fill(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return ops.where(missing, 0.0, matrix), ops.cast(missing, "float32")
 
 
-def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
+def _blocks(columns: Sequence[Column], matrix: np.ndarray, logs: Mapping[int, int]) -> list[_Block]:
     gaps = np.isnan(matrix)
     numbers = [index for index, column in enumerate(columns) if column.kind in _AS_NUMBERS]
     levels = [
@@ -179,14 +187,36 @@ def _blocks(columns: Sequence[Column], matrix: np.ndarray) -> list[_Block]:
     def one_hot(values: Tensor) -> Tensor:
         return ops.cast(ops.equal(values, codes), "float32")
 
+    def as_they_are(values: Tensor) -> Tensor:
+        return values
+
     wave_scale = np.full_like(periods, 2**0.5)
+    scaled = _logarithms(matrix, numbers, logs) if logs else as_they_are
     blocks = [
-        _Block(np.array(numbers, "int32"), lambda values: values, False),
+        _Block(np.array(numbers, "int32"), scaled, False),
         _Block(level_sources.astype("int32"), one_hot, True),
         _Block(wave_sources.astype("int32"), wave, False, 0 * periods, wave_scale),
         _Block(marked.astype("int32"), None, True, gap_shares, np.ones_like(gap_shares)),
     ]
     return [block for block in blocks if len(block.sources)]
+
+
+def _logarithms(
+    matrix: np.ndarray, numbers: list[int], logs: Mapping[int, int]
+) -> Callable[[Tensor], Tensor]:
+    """A formula for the `numbers` that takes the logarithm of some, and keeps their direction."""
+    signs, ends, slopes = np.zeros((3, len(numbers)), "float32")
+    for source, sign in logs.items():
+        values, index = sign * matrix[:, source].astype("float64"), numbers.index(source)
+        signs[index], ends[index] = sign, sign * np.nanmin(values)
+        slopes[index] = sign / (_LOG_OFFSET * np.nanstd(values))
+
+    def formula(values: Tensor) -> Tensor:
+        # A little past the short tail's end it stays level, where a logarithm would plunge.
+        sizes = ops.maximum(ops.add(ops.multiply(ops.subtract(values, ends), slopes), 1.0), 0.5)
+        return ops.where(signs != 0, ops.multiply(ops.log(sizes), signs), values)
+
+    return formula
 
 
 def _periods(column: Column, seconds: np.ndarray) -> list[float]:

@@ -1,15 +1,21 @@
-"""A main column with values far beyond five standard deviations."""
+"""A main column with a long tail."""
 
+import keras
 import numpy as np
 import pytest
 
+from keras_fame import export
 from keras_fame.tabular import FaMeRegressor
+from keras_fame.tabular._training.tails import choose_logs
+from keras_fame_runtime.internal import Column
 
 pytestmark = pytest.mark.usefixtures("eager")
 
 RANDOM = np.random.default_rng(0)
 AMOUNT, OTHER, NOISE = np.exp(1.2 * RANDOM.normal(size=400)), *RANDOM.normal(size=(2, 400))
 AMOUNT[:4] = 25, 30, 35, 40
+SIZE = np.exp(RANDOM.normal(size=400))
+COLUMNS = np.c_[AMOUNT, SIZE, OTHER]
 FAR = np.array([[25.0, 0], [40, 0]])
 
 
@@ -27,6 +33,59 @@ def test_a_target_that_keeps_rising_is_followed_to_the_end(sign):
 
 
 def test_a_target_that_levels_off_leaves_the_tail_clipped():
-    near, far = far_predictions(np.minimum(AMOUNT, 10) + OTHER + NOISE)
+    near, far = far_predictions(np.minimum(AMOUNT, 20) + OTHER + NOISE)
 
     assert near == far
+
+
+def logs_for(y, x=COLUMNS):
+    columns = [Column(str(number), "number") for number in range(x.shape[1])]
+    truth, has_label = (y / y.std())[:, None], np.ones(len(y), bool)
+    return choose_logs(columns, x.astype("float32"), truth, has_label, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [
+        (np.log(AMOUNT) + np.log(SIZE), {0: 1, 1: 1}),
+        (np.log(AMOUNT) + SIZE, {0: 1}),
+        (AMOUNT + 2 * np.log(SIZE), {1: 1}),
+        (AMOUNT + SIZE, {}),
+        (OTHER, {}),
+    ],
+)
+def test_only_columns_whose_ratios_matter_become_logarithms(y, expected):
+    assert logs_for(y + 0.3 * NOISE) == expected
+
+
+def test_a_few_labels_choose_no_logarithm():
+    assert logs_for(np.log(AMOUNT[:20]), AMOUNT[:20, None]) == {}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_logarithm_is_learnt_at_its_steep_end_and_stays_level_beyond(sign, tmp_path):
+    x = np.c_[sign * AMOUNT, OTHER]
+    x[-10:, 0] = np.nan
+    model = FaMeRegressor(steps=4, random_state=0).fit(x, np.log(AMOUNT + 0.2) + OTHER)
+    amounts = np.array([0.1, 0.5, 3, 30])
+
+    predictions = model.predict(rows := np.c_[sign * amounts, np.zeros(4)])
+    model.model_.save(tmp_path / "m.keras")
+    loaded = keras.saving.load_model(tmp_path / "m.keras")
+    below, far_below = model.predict([[-sign, 0], [-2 * sign, 0]])
+
+    np.testing.assert_allclose(predictions, np.log(amounts + 0.2), atol=0.15)
+    np.testing.assert_allclose(loaded(rows)[:, 0], predictions, atol=1e-5)
+    assert below == far_below == pytest.approx(predictions[0], abs=1.5)
+
+
+@pytest.mark.slow
+def test_logarithms_are_exported(tmp_path):
+    x = np.c_[AMOUNT, OTHER].astype("float32")
+    model = FaMeRegressor(steps=4, random_state=0).fit(x, np.log(AMOUNT) + OTHER)
+    rows = np.r_[x[:50], [[np.nan, 0], [-3, np.nan], [1e30, 0]]].astype("float32")
+
+    assert "Log" in [type(operation).__name__ for operation in model.model_.operations]
+    assert export.to_tflite(model.checked_model_, tmp_path / "m.tflite", sample=rows)
+    assert export.to_tflite(model.model_, tmp_path / "q.tflite", "int8", x)
+    assert export.to_onnx(model.model_, tmp_path / "m.onnx", sample=rows)

@@ -21,7 +21,7 @@ from keras_fame.tabular._training.recipe import Recipe
 from keras_fame.tabular._training.rows import Rows, at_most
 from keras_fame.tabular._training.served import Served, serve
 from keras_fame.tabular._training.splits import check_room, clusters, training_folds
-from keras_fame.tabular._training.tails import choose_tails
+from keras_fame.tabular._training.tails import choose_logs, choose_tails
 from keras_fame_runtime.internal import describe, to_matrix
 
 _COMMITTEE_ROWS, _STUDENT_ROWS, _MADE_UP_ROWS = 40_000, 60_000, 8_000
@@ -41,15 +41,16 @@ class Table:
             for column, seen in zip(every_column, describe(data.main), strict=True)
         ]
         self.matrix = to_matrix(data.main, self.columns)
-        self.encoder = Encoder(self.columns, self.matrix)
+        task = data.task.scaled_to(data.targets[data.has_label])
+        truth = task.encode(data.targets).astype("float32", copy=False)
+        truth[~data.has_label] = 0
+        logs = choose_logs(self.columns, self.matrix, truth, data.has_label, seed)
+        self.encoder = Encoder(self.columns, self.matrix, logs)
         if not len(self.encoder.sources):
             raise ValueError(
                 "Every main column is constant or an identifier. Add a column to predict from."
             )
-        task = data.task.scaled_to(data.targets[data.has_label])
         folds, is_ordered = training_folds(data, seed)
-        truth = task.encode(data.targets).astype("float32", copy=False)
-        truth[~data.has_label] = 0
         choose_tails(self.encoder, self.matrix, truth, data.has_label, seed)
         self.rows = Rows(
             task,

@@ -1,19 +1,64 @@
-"""Decides how far a column with a long tail is followed.
+"""Decides what becomes of a main column with a long tail.
+
+Where its ratios matter, as with an age or a count, its logarithm is easier to learn from.
 
 Clipping keeps a few far values from bending a fit. But where the target keeps rising with the
 column, as a bill does with an amount, it would give all large values one and the same answer.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
 from keras_fame.tabular._encoder import CLIP, Encoder
+from keras_fame.tabular._training.log_scale import long_tails
 from keras_fame.tabular._training.rows import at_most
+from keras_fame_runtime.internal import Column
 
 _MOST_VALUES, _LEAST_ROWS = 1_000_000, 500
 _PENALTIES = np.logspace(-2, 5, 15)
 _CLEAR_GAIN = 4
 """In mean squared errors of one row."""
+_CLEAR_LOG_GAIN, _LEAST_LOG_ROWS = 2, 30
+"""In standard errors, and the labels that those need."""
+
+
+def choose_logs(
+    columns: Sequence[Column],
+    matrix: np.ndarray,
+    truth: np.ndarray,
+    has_label: np.ndarray,
+    seed: int,
+) -> dict[int, int]:
+    """`Encoder`'s `logs`: those with which a line predicts left-out labels clearly better."""
+    rows = _sample(sum(len(column.categories) + 1 for column in columns), has_label, seed)
+    if len(rows) < _LEAST_LOG_ROWS or not any(column.kind == "number" for column in columns):
+        return {}
+    matrix, truth = matrix[rows], truth[rows].astype(float)
+
+    def features(encoder: Encoder) -> np.ndarray:
+        encoder.follow_tails(matrix, np.ones(len(encoder.sources), bool))
+        return encoder.transform(matrix).astype(float)
+
+    if not (encoder := Encoder(columns, matrix)).is_reading.any():
+        return {}
+    plain = features(encoder)
+    signs = encoder.is_reading * long_tails(plain).astype(int)
+
+    def logs_of(chosen: np.ndarray) -> dict[int, int]:
+        return dict(zip(encoder.sources[chosen].tolist(), signs[chosen].tolist(), strict=True))
+
+    if not signs.any():
+        return {}
+    logged = features(Encoder(columns, matrix, logs_of(signs != 0)))
+    as_is = min(_Line(plain, truth), _Line(plain.clip(-CLIP, CLIP), truth), key=_Line.error)
+    better, plain = min(as_is, _Line(logged, truth), key=_Line.error), as_is.x
+    chosen = (signs != 0) & (better.fit_of(logged) > better.fit_of(plain))
+    gains = as_is.unseen - _Line(np.where(chosen, logged, plain), truth).unseen
+    luck = chosen.sum() * as_is.unseen.mean()  # Each choice has seen the left-out labels.
+    is_clear = gains.sum() - luck > _CLEAR_LOG_GAIN * gains.std() * len(gains) ** 0.5
+    return logs_of(chosen & is_clear)
 
 
 def choose_tails(
@@ -23,15 +68,44 @@ def choose_tails(
     every = np.ones(len(encoder.sources), bool)
     if not encoder.follow_tails(matrix, every):
         return
-    rows = at_most(max(_MOST_VALUES // len(every), _LEAST_ROWS), has_label, seed)
+    rows = _sample(len(every), has_label, seed)
     whole, truth = encoder.transform(matrix[rows]).astype(float), truth[rows]
     clipped = whole.clip(-CLIP, CLIP)
-    line = RidgeCV(_PENALTIES).fit(clipped, truth)
-    slopes = line.coef_.reshape(truth.shape[1], -1).T
-    misses = truth - line.predict(clipped).reshape(truth.shape)
-    excess = whole - clipped
+    line, excess = _Line(clipped, truth), whole - clipped
+    slopes, misses = line.slopes, line.misses
     # How far the squared error falls when one feature's excess counts with its slope.
     gains = 2 * (slopes * (excess.T @ misses)).sum(axis=1)
     gains -= np.square(excess).sum(axis=0) * np.square(slopes).sum(axis=1)
     is_clear = gains > _CLEAR_GAIN * np.square(misses).mean()
     encoder.follow_tails(matrix, is_clear | ~excess.any(axis=0))
+
+
+def _sample(width: int, has_label: np.ndarray, seed: int) -> np.ndarray:
+    return at_most(max(_MOST_VALUES // width, _LEAST_ROWS), has_label, seed)
+
+
+class _Line:
+    """Ridge regression.
+
+    Attributes:
+        x: The features.
+        slopes: `[features, outputs]`.
+        misses: The truth less the fit, `[rows, outputs]`.
+        unseen: Each row's squared error when it is left out.
+    """
+
+    def __init__(self, x: np.ndarray, truth: np.ndarray) -> None:
+        ridge = RidgeCV(_PENALTIES, store_cv_results=True).fit(x, truth)
+        self.x = x
+        self.slopes = ridge.coef_.reshape(truth.shape[1], -1).T
+        self.misses = truth - ridge.predict(x).reshape(truth.shape)
+        self.unseen = ridge.cv_results_[..., ridge.alpha_ == _PENALTIES].reshape(len(x), -1).sum(1)
+
+    def error(self) -> float:
+        return float(self.unseen.sum())
+
+    def fit_of(self, rivals: np.ndarray) -> np.ndarray:
+        """How much each of these features explains of what the line's other features leave."""
+        rivals = rivals - rivals.mean(axis=0)
+        products = rivals.T @ self.misses + (rivals * self.x).sum(axis=0)[:, None] * self.slopes
+        return np.square(products).sum(axis=1) / (np.square(rivals).sum(axis=0) + 1e-30)
