@@ -121,6 +121,15 @@ def test_a_full_run_that_diverges_does_not_replace_the_validated_one(monkeypatch
     assert rmse(model) < 0.6 * CLEAN.std()
 
 
+@pytest.mark.parametrize(("labels", "prior"), [(100, 0.1), (40, 0.3)])
+def test_the_network_starts_with_more_weight_if_it_has_unlabelled_rows(labels, prior, monkeypatch):
+    monkeypatch.setattr(panel, "share_of", lambda network, others, prior, trust: prior)
+    y = np.where(np.arange(100) < labels, Y, np.nan)
+    model = regressor(selection=None).fit(X, y, CLEAN)
+
+    assert model.committee_["weight"]["network"] == prior
+
+
 def test_catboost_teaches_both_tasks():
     catboost = pytest.importorskip("catboost")
     options = {"iterations": 30, "depth": 2, "verbose": 0, "allow_writing_files": False}

@@ -136,6 +136,6 @@ def _untrained(task: Task, settings: NetworkSettings, seed: int) -> PercolativeM
         percolative_network=hidden("hidden_2", 2, 1.0),
         seed=seed,
         name="network",
-        robust_selection=False,  # It would cost this member accuracy, and gain the rest none.
+        robust_selection=False,  # It would close real columns that the teachers can use.
         **settings.of_percolation(),
     )

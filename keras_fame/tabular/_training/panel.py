@@ -13,7 +13,8 @@ from keras_fame.tabular._training.network import Network
 from keras_fame.tabular._training.out_of_fold import OutOfFold, share_of
 from keras_fame.tabular._training.rows import Rows
 
-_NETWORK_PRIOR = 0.3
+_NETWORK_PRIORS = (0.1, 0.3)
+"""Its weight before validation: from the labels alone, and with unlabelled rows to learn from."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Panel:
         if held_out.any():
             others = unseen.take(held_out[unseen.rows])
             own = others.answering(network.predict(rows.features[others.rows]))
-            share = share_of(own, others, _NETWORK_PRIOR, trust=0.5 if rows.is_ordered else 1)
+            can_teach = rows.task.teaches_itself or network.selected_aux.any()
+            prior = _NETWORK_PRIORS[bool(can_teach and not rows.has_label.all())]
+            share = share_of(own, others, prior, trust=0.5 if rows.is_ordered else 1)
         return cls(committee, unseen, calibrated(committee.answer()), network, own, share)
 
     def unseen_together(self) -> OutOfFold:
