@@ -2,6 +2,7 @@ import html
 import json
 from unittest import mock
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -198,6 +199,7 @@ def test_the_report_on_classes_counts_what_the_returned_model_finds(grouped, tmp
     assert "untested on “once”" in page
     assert "Class weights were set" in page
     assert "later data may do worse" in page
+    assert "held out of training, in 5 whole groups" in page
 
 
 @pytest.mark.parametrize(
@@ -217,6 +219,12 @@ def test_held_out_rows_without_any_weight_are_refused():
     labels = np.where(ROW < 70, np.where(SIGNAL > 0, "a", "b"), "c")
     with pytest.raises(ValueError, match="class_weight is 0 for every held-out row"):
         compare(FaMeClassifier(class_weight={"c": 0}), X, labels, time=ROW)
+
+
+@pytest.mark.parametrize("model", [keras.Sequential(), lambda: keras.Sequential()])
+def test_a_keras_model_is_sent_to_the_function_that_takes_one(model):
+    with pytest.raises(TypeError, match=r"call keras_fame\.compare\(build, x, y\)"):
+        compare(model, X, Y)
 
 
 def test_another_kind_of_estimator_is_refused():

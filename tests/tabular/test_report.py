@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from keras_fame.comparison.internal import Losses
 from keras_fame.tabular._comparison import figures, markup
 from keras_fame.tabular._comparison.classes import Classes
-from keras_fame.tabular._comparison.verdict import Losses, shipped_sentence
+from keras_fame.tabular._comparison.verdict import shipped_sentence
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._task import Classification, Regression
 from keras_fame.tabular._training.out_of_fold import OutOfFold
@@ -24,7 +25,7 @@ def test_a_constant_prediction_has_no_lift_and_names_stay_text(classes, rows):
     test = Data(pd.DataFrame(), False, task, targets, ones > 0, ones, None, None, None, Notation())
     answers = np.full((rows, classes), 1 / classes)
     unseen = OutOfFold(task, np.arange(rows), answers, test.truth(), ones)
-    report = Classes().figures(unseen, {}, test, answers[0])
+    report = Classes().figures(unseen, {}, test, test, answers[0])
     page = "".join(Classes().panels(report))
 
     lifts = [each["lift"] for each in report["classes"]]

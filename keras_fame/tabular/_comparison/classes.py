@@ -8,12 +8,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from keras_fame.comparison.internal import FEW_OBSERVATIONS, counted, named, percent
 from keras_fame.tabular._comparison import charts, markup
 from keras_fame.tabular._comparison.figures import equal_parts
 from keras_fame.tabular._comparison.kind import Report
-from keras_fame.tabular._comparison.wording import counted, named, percent
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._training.out_of_fold import OutOfFold
+from keras_fame.tabular._training.splits import clusters
 
 _MOST_BINS, _BIN_ROWS = 10, 30
 _CHECKED = np.linspace(0, 1, 51)
@@ -45,7 +46,12 @@ class Classes:
         return {"auc": float(np.mean(areas)) if areas else None}
 
     def figures(
-        self, unseen: OutOfFold, outputs: Mapping[str, np.ndarray], test: Data, guess: np.ndarray
+        self,
+        unseen: OutOfFold,
+        outputs: Mapping[str, np.ndarray],
+        train: Data,
+        test: Data,
+        guess: np.ndarray,
     ) -> dict[str, Any]:
         labels = [str(label) for label in test.task.fitted_attributes()["classes_"]]
         answers, truth, likeliest = unseen.answers, unseen.truth, unseen.answers.argmax(axis=1)
@@ -56,6 +62,7 @@ class Classes:
         rarest = len(labels) - 1 - int(np.where(rows, rows, np.inf)[::-1].argmin())
         is_pair = len(labels) == 2
         stated = np.arange(len(answers)), rarest if is_pair else likeliest
+        units = clusters(len(answers), test.groups, test.time)
         return {
             "guess": labels[int(guess.argmax())],
             "confusion": {"labels": labels, "counts": counts.tolist()},
@@ -73,26 +80,24 @@ class Classes:
             "calibration": {
                 "label": labels[rarest] if is_pair else None,
                 "leans": bool(np.ptp(test.task.loss_weights(np.arange(len(labels))))),
-                "bins": _calibration(answers[stated], truth[stated], test.weights),
+                "bins": _calibration(answers[stated], truth[stated], test.weights, units),
             },
         }
 
-    def quality(self, report: Report, standing: str) -> str:
+    def quality(self, report: Report, comparative: str) -> str:
         model, guess = (1 - report["scores"][name]["error"] for name in (report["best"], "guess"))
-        opening = {
-            "better": "Its probabilities are clearly better than guessing.",
-            "unclear": "Its probabilities are not clearly better than guessing.",
-            "worse": "Its probabilities are worse than guessing.",
-        }[standing]
         present = [each for each in report["classes"] if each["rows"]]
         weakest = min(present, key=lambda each: (each["found"] / each["rows"], -each["rows"]))
         text = (
-            f"{opening} Its first choice was right {model:.1%} of the time. Always answering "
+            f"Its probabilities are {comparative} than guessing. Its first choice was right "
+            f"{model:.1%} of the time. Always answering "
             f"{named(report['guess'])} was right {guess:.1%} of the time. "
             f"{'At its weakest, it' if len(present) > 2 else 'It'} finds {weakest['found']:,} of "
             f"{counted(weakest['rows'], 'row')} of {named(weakest['label'])}, with "
             f"{counted(weakest['false_alarms'], 'false alarm')}."
         )
+        if rare := [each["label"] for each in present if each["rows"] < FEW_OBSERVATIONS]:
+            text += f" Too few rows were held out to say how well it finds {named(*rare)}."
         if absent := [each["label"] for each in report["classes"] if not each["rows"]]:
             text += f" It is untested on {named(*absent)}, which no held-out row had."
         return text
@@ -114,6 +119,9 @@ class Classes:
             f"{named(gains['label'])} finds {percent(np.interp(_TOP, _CHECKED, gains['found']))} "
             f"of that class. Checking as many at random finds {_TOP:.0%}."
         )
+        rows = next(each["rows"] for each in report["classes"] if each["label"] == gains["label"])
+        if rows < FEW_OBSERVATIONS:
+            note += f" That rests on only {counted(rows, 'row')} of the class, and may be luck."
         chart = charts.gains(_CHECKED, gains["found"])
         yield markup.chart("Lift: checking the likeliest rows first", note, chart)
         yield _class_table(report["classes"])
@@ -126,7 +134,7 @@ def _class_table(classes: list[Mapping[str, Any]]) -> str:
             each["label"],
             f"{each['found']:,} of {each['rows']:,}" if each["rows"] else "untested",
             f"{each['false_alarms']:,}",
-            "" if each["lift"] is None else f"{each['lift']:.1f}",
+            f"{each['lift']:.1f}" if each["rows"] >= FEW_OBSERVATIONS else "too few rows",
         ]
         for each in commonest
     ]
@@ -152,13 +160,17 @@ def _gains(probabilities: np.ndarray, is_class: np.ndarray, weights: np.ndarray)
 
 
 def _calibration(
-    stated: np.ndarray, came_true: np.ndarray, weights: np.ndarray
+    stated: np.ndarray, came_true: np.ndarray, weights: np.ndarray, units: np.ndarray
 ) -> list[dict[str, float]]:
-    """How often it came true in bins of equal size, with Wilson's 95 % interval."""
+    """How often it came true in bins of equal size, with Wilson's 95 % interval.
+
+    The rows of one unit count as one observation.
+    """
     bins = []
     for rows in equal_parts(stated, int(np.clip(len(stated) // _BIN_ROWS, 1, _MOST_BINS))):
         said, actual = (np.average(v[rows], weights=weights[rows]) for v in (stated, came_true))
-        pull = 1.96**2 * np.square(weights[rows]).sum() / weights[rows].sum() ** 2
+        sizes = np.bincount(np.unique(units[rows], return_inverse=True)[1], weights[rows])
+        pull = 1.96**2 * np.square(sizes).sum() / sizes.sum() ** 2
         margin = np.sqrt(pull * max(actual * (1 - actual), 0) + pull**2 / 4)
         low, high = ((actual + pull / 2 + side) / (1 + pull) for side in (-margin, margin))
         bins.append({"rows": len(rows), "stated": said, "actual": actual, "low": low, "high": high})

@@ -1,18 +1,22 @@
 """Whether auxiliary columns help, and whether a network is needed, on rows held out of training."""
 
 import dataclasses
+import inspect
 import sys
 from typing import Any
 
+import keras
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from keras_fame.tabular._comparison import figures, verdict
+from keras_fame.comparison.internal import Losses, Verdict, uncommon
+from keras_fame.tabular._comparison import figures
 from keras_fame.tabular._comparison.candidates import Candidate, Guess, Peer, Student
 from keras_fame.tabular._comparison.importance import importance
 from keras_fame.tabular._comparison.results import KINDS, Comparison, Comparisons
 from keras_fame.tabular._comparison.summary import summary
+from keras_fame.tabular._comparison.verdict import TERMS, TITLES, sentences
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._estimators import FaMeClassifier, FaMeEstimator, FaMeRegressor
 from keras_fame.tabular._fitting import Job, Jobs, adopt, adopt_several
@@ -120,6 +124,12 @@ def compared(jobs: Jobs, refit: bool) -> list[Comparison]:
 
 
 def _check(estimator: Any) -> None:
+    if isinstance(estimator, keras.Layer) or inspect.isroutine(estimator):
+        raise TypeError(
+            "This function compares a FaMeClassifier or FaMeRegressor. For a Keras model, call "
+            "keras_fame.compare(build, x, y), where build() returns a new, compiled "
+            f"PercolativeModel. Received: {type(estimator).__name__}"
+        )
     if not isinstance(estimator, FaMeEstimator):
         raise TypeError(f"Expected a FaMeClassifier or FaMeRegressor, not {type(estimator)}.")
 
@@ -147,24 +157,23 @@ def _compared(share: Share, job: Job, given_aux: int, refit: bool) -> Comparison
     candidates: dict[str, Candidate] = {**students, **peers, "guess": Guess()}
     unseen, known = {}, (test.truth(), test.loss_weights())
     for name, candidate in candidates.items():
-        announce(verdict.TITLES[name])
+        announce(TITLES[name])
         candidate.fit(train)
         unseen[name] = OutOfFold(data.task, np.flatnonzero(scored), candidate.predict(test), *known)
 
-    losses, mistakes = _losses(unseen, test)
-    best = verdict.best_network(losses)
+    verdict = _verdict(unseen, test)
+    losses, mistakes, best = verdict.losses, verdict.mistakes, verdict.best
     winner = tested = students[best]
     if refit:
-        announce(f"{verdict.TITLES[best]} again, on all rows")
+        announce(f"{TITLES[best]} again, on all rows")
         winner = dataclasses.replace(winner, recipe=winner.trained.choices.repeated(recipe))
         winner.fit(data)
     fitted = clone(share.estimator)
     adopt(fitted, winner.trained, winner.given(data))
 
-    effect = None if data.aux is None else verdict.aux_effect(losses)
+    effect = None if data.aux is None else verdict.aux_effect
     scores = {
-        name: figures.scores(name, losses, mistakes) | kind.further_scores(each)
-        for name, each in unseen.items()
+        name: verdict.scores(name) | kind.further_scores(each) for name, each in unseen.items()
     }
     outputs, is_unfamiliar = tested.checked(test)
     times = None if time is None else pd.Series(time).iloc[np.flatnonzero(scored)]
@@ -185,27 +194,22 @@ def _compared(share: Share, job: Job, given_aux: int, refit: bool) -> Comparison
             "held_out": int(is_held_out.sum()),
             "held_out_labelled": len(test.main),
         },
+        "held_out_groups": None if test.groups is None else len(np.unique(test.groups)),
         "rows_in_gap": int((~is_apart & ~is_held_out).sum()),
         "unfamiliar": float(is_unfamiliar.mean()),
         "in_effect": figures.in_effect(unseen, losses, best),
         "importance": importance(tested, test, seed),
         "over_time": None if times is None else figures.over_time(mistakes, best, times),
-        **kind.figures(unseen[best], outputs, test, unseen["guess"].answers[0]),
+        **kind.figures(unseen[best], outputs, train, test, unseen["guess"].answers[0]),
         **figures.shipped(winner.trained, winner.given(data)),
     }
     others = [name.removesuffix(AS_TARGET) for name in aux[given_aux:]]
-    sentences = [
-        verdict.guess_sentence(losses, mistakes, best),
-        *([verdict.aux_sentence(losses, others)] if effect else []),
-        verdict.simpler_sentence(losses, best),
-        verdict.shipped_sentence(report),
-    ]
-    plain = summary(report, losses, kind, aux)
-    report = {"summary": plain, "verdict": sentences, **report}
+    findings = sentences(verdict, report, others)
+    report = {"summary": summary(report, verdict, kind, aux), "verdict": findings, **report}
     table = pd.DataFrame.from_dict(scores, orient="index", dtype=float)
     held_out = np.flatnonzero(is_held_out)
     return Comparison(
-        " ".join(sentences), effect, mistakes.metric, table, best, fitted, held_out, report
+        " ".join(findings), effect, mistakes.metric, table, best, fitted, held_out, report
     )
 
 
@@ -236,10 +240,12 @@ def _hold_out(data: Data, seed: int) -> np.ndarray:
     return folds == fold
 
 
-def _losses(unseen: dict[str, OutOfFold], test: Data) -> tuple[verdict.Losses, verdict.Losses]:
-    """What the models are judged by, and their plain error. For numbers the two are one."""
+def _verdict(unseen: dict[str, OutOfFold], test: Data) -> Verdict:
     task, weights = test.task, test.loss_weights()
     rows = clusters(len(weights), test.groups, test.time), weights / weights.mean()
     judged = {name: task.unit() * each.losses() for name, each in unseen.items()}
     plain = {name: task.unit() * task.mistakes(e.answers, e.truth) for name, e in unseen.items()}
-    return verdict.Losses(task.judged_by, judged, *rows), verdict.Losses(task.metric, plain, *rows)
+    losses = Losses(
+        task.judged_by, judged, *rows, uncommon_rows=uncommon(test.targets[weights > 0])
+    )
+    return Verdict(losses, dataclasses.replace(losses, metric=task.metric, by_model=plain), TERMS)

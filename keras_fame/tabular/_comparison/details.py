@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from keras_fame.comparison.internal import figure, percent
 from keras_fame.tabular._comparison import charts, markup
 from keras_fame.tabular._comparison.kind import Kind, Report
 from keras_fame.tabular._comparison.verdict import TITLES
-from keras_fame.tabular._comparison.wording import figure, percent
 
 _SHOWN_GATES = 30
 _PHASES = {
@@ -91,7 +91,8 @@ def _gates(gates: list[Mapping[str, Any]]) -> str:
     ]
     note = (
         "Each auxiliary column has a gate, which learns the probability that the column is worth "
-        f"keeping. Training kept {sum(gate['selected'] for gate in gates)} of {len(gates)}."
+        f"keeping. Training kept {sum(gate['selected'] for gate in gates)} of {len(gates)}. "
+        "That is no test: a kept column need not have helped, nor a dropped one be useless."
     )
     note += markup.first_of(len(bars), len(gates), "likeliest")
     return markup.panel("Gates", note, markup.bars(bars, least_end=1), 3)

@@ -1,13 +1,12 @@
 """The numbers behind a comparison's report that numbers and classes have in common."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from keras_fame.tabular._comparison.verdict import Losses
+from keras_fame.comparison.internal import Losses
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._training.committee import TAUGHT
 from keras_fame.tabular._training.out_of_fold import OutOfFold
@@ -17,19 +16,6 @@ from keras_fame_runtime.internal import Notation, read_column
 _MOST_STRETCHES, _STRETCH_ROWS = 12, 15
 _LEAST_SAY = 0.005
 """A smaller weight is shown as 0 %."""
-
-
-def scores(name: str, losses: Losses, mistakes: Losses) -> dict[str, Any]:
-    def entries(of: Losses, first: str, prefix: str) -> dict[str, float | None]:
-        value, low, high = dataclasses.astuple(of.difference(name, "no_aux"))
-        ends = {"difference": value, "low": low, "high": high}
-        return {first: of.error(name)} | {prefix + key: end for key, end in ends.items()}
-
-    found = entries(mistakes, "error", "")
-    if losses.metric != mistakes.metric:
-        key = losses.metric.replace(" ", "_")
-        found |= entries(losses, key, f"{key}_")
-    return found
 
 
 def shipped(trained: Trained, data: Data) -> dict[str, Any]:
@@ -64,10 +50,10 @@ def in_effect(unseen: Mapping[str, OutOfFold], losses: Losses, network: str) -> 
         return float(np.average(np.square(own.answers - other).sum(axis=1), weights=own.weights))
 
     error, reach = gap(own.truth), gap(unseen["guess"].answers)
-    if reach <= 0.02 * error and not losses.difference(network, "guess").is_gain:
+    if reach <= 0.02 * error and losses.standing(network, "guess") != "better":
         return "average"
     is_near = gap(unseen["linear"].answers) <= np.clip(0.1 * error, 1e-4 * reach, 0.05 * reach)
-    return "linear" if is_near and not losses.difference(network, "linear").is_gain else None
+    return "linear" if is_near and losses.standing(network, "linear") != "better" else None
 
 
 def over_time(mistakes: Losses, network: str, time: pd.Series) -> list[dict[str, Any]]:

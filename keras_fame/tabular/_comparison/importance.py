@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_fame.comparison.internal import Losses, uncommon
 from keras_fame.tabular._comparison.candidates import Student
-from keras_fame.tabular._comparison.verdict import Losses
 from keras_fame.tabular._data import Data
 from keras_fame.tabular._training.rows import at_most
 from keras_fame.tabular._training.splits import clusters
@@ -42,12 +42,12 @@ def importance(student: Student, test: Data, seed: int) -> list[dict[str, Any]]:
     repeated = np.tile(matrix, (shuffles, 1))
     answers = _with_each_swapped(student, repeated, matrix[donors.ravel()], np.r_[-1, measured])
     intact = losses(next(answers))
-    found = {}
+    found, uncommon_rows = {}, uncommon(test.targets)
     for column, each in zip(measured, answers, strict=True):
         rises = _rise_by_row(losses(each) - intact, donors, weights)
         pair = {"shuffled": intact[0] + rises, "intact": intact[0]}
-        rise = Losses(task.judged_by, pair, units, weights).difference("shuffled", "intact")
-        found[names[column]] = dataclasses.astuple(rise)
+        paired = Losses(task.judged_by, pair, units, weights, uncommon_rows=uncommon_rows)
+        found[names[column]] = dataclasses.astuple(paired.difference("shuffled", "intact"))
     order = sorted(names, key=lambda name: -found[name][0] if name in found else np.inf)
     keys, unknown = ("column", "importance", "low", "high"), (None, None, None)
     return [dict(zip(keys, (name, *found.get(name, unknown)), strict=True)) for name in order]

@@ -32,12 +32,17 @@ class Kind(Protocol):
         """Scores of one model that are no mean over rows."""
 
     def figures(
-        self, unseen: OutOfFold, outputs: Mapping[str, np.ndarray], test: Data, guess: np.ndarray
+        self,
+        unseen: OutOfFold,
+        outputs: Mapping[str, np.ndarray],
+        train: Data,
+        test: Data,
+        guess: np.ndarray,
     ) -> dict[str, Any]:
         """Figures from the checked model's outputs on the scored rows, and the guess's answer."""
 
-    def quality(self, report: Report, standing: str) -> str:
-        """How good the model is, for a `Difference.standing` against the guess."""
+    def quality(self, report: Report, comparative: str) -> str:
+        """How good the model is, given words such as "clearly better" than guessing."""
 
     def panels(self, report: Report) -> Iterator[str]:
         """Those figures as HTML."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
-from keras_fame.tabular._comparison.wording import short
+from keras_fame.comparison.internal import short
 
 
 class Bar(NamedTuple):

@@ -7,9 +7,9 @@ from html import escape
 from importlib import resources
 from pathlib import Path
 
+from keras_fame.comparison.internal import figure
 from keras_fame.tabular._comparison import charts, details, markup
 from keras_fame.tabular._comparison.kind import Kind, Report
-from keras_fame.tabular._comparison.wording import figure
 
 FORMAT_VERSION = 2
 
@@ -77,8 +77,9 @@ def _several(reports: Mapping[str, Report], kinds: Mapping[str, Kind]) -> str:
 def _over_time(report: Report) -> Iterator[str]:
     if len(stretches := report["over_time"] or ()) > 1:
         note = (
-            f"The held-out rows in {len(stretches)} stretches of time. An error that climbs means "
-            "that the model ages, and will need training again."
+            f"The held-out rows in {len(stretches)} stretches of time. Each has few rows, so "
+            "read only the trend. If the error climbs and that of guessing does not, the model may "
+            "be ageing."
         )
         label = {"RMSE": "typical error", "error rate": "share of wrong answers"}[report["metric"]]
         yield markup.chart("Error over time", note, charts.over_time(stretches, label))
@@ -100,8 +101,9 @@ def _importance(report: Report, kind: Kind) -> str:
     ]
     note = (
         f"How much the {kind.error_words} rises when one column is shuffled. A line shows what "
-        "luck allows, and a pale bar may be nothing. This is what the model leans on, not what "
-        "causes the outcome: columns that repeat each other share the credit."
+        "luck allows, and a pale bar may be nothing. Luck darkens one useless column in 40. "
+        "This is what the model leans on, not what causes the outcome: columns that repeat each "
+        "other share the credit."
     )
     note += markup.first_of(len(bars), len(columns), "largest")
     return markup.panel("What matters", note, markup.bars(bars))

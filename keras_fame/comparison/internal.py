@@ -1,0 +1,19 @@
+"""What this package shares with the rest of keras-fame. None of it is public."""
+
+from keras_fame.comparison._statistics import FEW_OBSERVATIONS, Losses, uncommon
+from keras_fame.comparison._verdict import Terms, Verdict
+from keras_fame.comparison._wording import amount, counted, figure, named, percent, short
+
+__all__ = [
+    "FEW_OBSERVATIONS",
+    "Losses",
+    "Terms",
+    "Verdict",
+    "amount",
+    "counted",
+    "figure",
+    "named",
+    "percent",
+    "short",
+    "uncommon",
+]

@@ -1,0 +1,141 @@
+"""The report's plain answers claim no more than the held-out rows show."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from keras_fame.comparison.internal import Losses, Verdict
+from keras_fame.tabular._comparison.classes import Classes
+from keras_fame.tabular._comparison.numbers import Numbers
+from keras_fame.tabular._comparison.summary import summary
+from keras_fame.tabular._comparison.verdict import TERMS
+from keras_fame.tabular._data import Data
+from keras_fame.tabular._task import Classification, Regression
+from keras_fame.tabular._training.out_of_fold import OutOfFold
+from keras_fame_runtime.internal import Notation
+
+ERRORS = {"percolated": 1, "no_aux": 1.5, "shuffled_aux": 1.5, "linear": 2, "boosting": 3}
+SQUARES = np.random.default_rng(0).exponential(size=400)
+
+
+def data_of(task, targets, groups=None):
+    ones = np.ones(len(targets))
+    main = pd.DataFrame(index=range(len(targets)))
+    return Data(main, False, task, targets, ones > 0, ones, None, groups, None, Notation())
+
+
+def rmse(rows=400, **errors):
+    errors = {**ERRORS, "guess": 4, **errors}
+    by_model = {name: error**2 * SQUARES[:rows] for name, error in errors.items()}
+    return Losses("RMSE", by_model, np.arange(rows))
+
+
+def answers(losses, mistakes=None, *, width=3.0, missed=40, groups=None):
+    """The summary for a target between 0 and 10, whose ranges miss so many rows."""
+    rows = len(losses.clusters)
+    targets = np.linspace(0, 10, rows)
+    test = data_of(Regression.of(targets[:, None]), targets)
+    centre = (targets + 100 * (np.arange(rows) < missed))[:, None]
+    outputs = {"prediction": centre, "lower": centre - width / 2, "upper": centre + width / 2}
+    verdict = Verdict(losses, mistakes or losses, TERMS)
+    report = {
+        **Numbers().figures(None, outputs, test, test, np.zeros(1)),
+        **dict.fromkeys(["target", "in_effect", "over_time", "weighted", "refit", "unfamiliar"]),
+        **{"importance": [], "aux_used": True, "rows_in_gap": 0, "split": "random"},
+        "best": verdict.best,
+        "scores": {name: verdict.scores(name) for name in losses.by_model},
+        "rows": {"held_out_labelled": rows},
+        "held_out_groups": groups,
+    }
+    return summary(report, verdict, Numbers(), ["lab"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "missed", "ending"),
+    [
+        (400, 20, 0, "wide, and 90% of all training values lie within a span of 9.00."),
+        (400, 9, 40, "wide, and 90% of all training values lie within a span of 9.00."),
+        (400, 3, 0, "need be. They were typically 3.00 wide, and held it in 400 of 400 rows."),
+        (400, 3, 340, "rely on. They were typically 3.00 wide, and held it in 60 of 400 rows."),
+        (400, 3, 40, "of the time. They were typically 3.00 wide, and held it in 360 of 400 rows."),
+        (8, 3, 0, "8 of 8 rows. That leaves open whether they hold as often as they should."),
+    ],
+)
+def test_ranges_are_judged_by_their_width_and_by_a_test_of_how_often_they_held(
+    rows, width, missed, ending
+):
+    quality = answers(rmse(rows), width=width, missed=missed)["quality"]
+
+    assert quality.endswith(ending)
+    assert ("too wide to be of use" in quality) == (width >= 9)
+    assert "100%" not in quality
+
+
+@pytest.mark.parametrize(
+    ("errors", "key", "opening", "ending"),
+    [
+        ({}, "simpler", "No. With a linear formula", "more than luck explains."),
+        ({"linear": 1.001}, "simpler", "Yes. With a linear formula", "too little to matter."),
+        ({"linear": 1.03}, "simpler", "Nearly.", "more than luck explains."),
+        ({"guess": 1.001}, "simpler", "Yes. With one answer for every row", "to matter."),
+        ({"rows": 4}, "simpler", "Perhaps.", "too few or too alike to rule out luck."),
+        ({}, "aux", "Yes.", "more than luck explains."),
+        ({"no_aux": 1.001}, "aux", "No.", "too little to matter."),
+        ({"no_aux": 1.03}, "aux", "Only just.", "more than luck explains."),
+        ({"shuffled_aux": 1.001}, "aux", "This test cannot tell.", "nothing, may do as well."),
+        ({"guess": 0.9}, "aux", "This test cannot tell.", "no lower than that of guessing."),
+        ({}, "quality", "Clearly better than guessing.", "rows."),
+        ({"guess": 1.03}, "quality", "Only slightly better than guessing.", "rows."),
+        ({"guess": 1.001}, "quality", "No better than guessing.", "rows."),
+    ],
+)
+def test_an_answer_follows_the_size_of_the_difference_and_the_controls(
+    errors, key, opening, ending
+):
+    answer = answers(rmse(**errors))[key]
+
+    assert answer.startswith(opening)
+    assert answer.endswith(ending)
+
+
+def test_a_simpler_model_that_picks_the_same_classes_is_not_dismissed():
+    losses = dataclasses.replace(rmse(), metric="log loss")
+    wrong = dict.fromkeys(losses.by_model, (np.arange(400) < 9).astype(float))
+    answer = answers(losses, Losses("error rate", wrong, losses.clusters))["simpler"]
+
+    assert answer.startswith("Perhaps, for the first choice alone.")
+    assert answer.endswith("The share of wrong first choices does not confirm that.")
+
+
+@pytest.mark.parametrize(("groups", "warns"), [(2, True), (40, False)])
+def test_many_rows_in_few_groups_are_called_few(groups, warns):
+    basis = answers(rmse(), groups=groups)["basis"]
+
+    assert f"400 rows held out of training, in {groups} whole groups" in basis
+    assert ("So few groups" in basis) == warns
+
+
+def perfect_classifier(faults, groups=None):
+    task = Classification(np.array(["ok", "fault"]), np.ones(2))
+    test = data_of(task, (np.arange(200) < faults).astype(int), groups)
+    unseen = OutOfFold(task, np.arange(200), test.truth(), test.truth(), test.weights)
+    scores = {"no_aux": {"error": 0}, "guess": {"error": faults / 200}}
+    figures = Classes().figures(unseen, {}, test, test, np.array([1, 0]))
+    return {**figures, "best": "no_aux", "scores": scores}
+
+
+@pytest.mark.parametrize("faults", [2, 20])
+def test_finding_every_row_of_a_class_with_hardly_any_is_no_assurance(faults):
+    report = perfect_classifier(faults)
+    quality, page = Classes().quality(report, ""), "".join(Classes().panels(report))
+
+    assert ("to say how well it finds “fault”" in quality) == (faults < 9)
+    assert ("rests on only" in page) == ("too few rows" in page) == (faults < 9)
+
+
+def test_calibration_counts_a_group_as_one_observation():
+    bins = perfect_classifier(100, groups=np.arange(200) // 50)["calibration"]["bins"]
+
+    assert bins[0]["high"] == pytest.approx(1.96**2 / (2 + 1.96**2))  # Wilson's, for 0 of 2.
