@@ -26,8 +26,9 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
     from sklearn.datasets import load_digits
 
-    from keras_fame.export.internal import write_bundle
+    from keras_fame.export.internal import require_converter, write_bundle
 
+    require_converter()
     with output_folder(args.out, overwrite=args.overwrite) as folder:
         keras.utils.set_random_seed(0)
         random, digits = np.random.default_rng(0), load_digits()

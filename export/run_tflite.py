@@ -18,6 +18,7 @@ import json
 import math
 import re
 import sys
+import threading
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -26,7 +27,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _BATCH_ROWS = 256
 _MOST_REPEATS = 0.1
@@ -41,7 +42,7 @@ _EXPECTED = {
 
 
 class Runner:
-    """One model, with the manifest beside it if there is one. Use one `Runner` for each thread."""
+    """One model, with the manifest beside it if there is one. Threads may share it."""
 
     def __init__(self, path: str | Path, threads: int | None = None) -> None:
         content, manifest_path = Path(path).read_bytes(), Path(f"{path}.json")
@@ -60,6 +61,8 @@ class Runner:
             ) from error
         self._signature = interpreter.get_signature_runner()
         self._inputs = self._signature.get_input_details()
+        self._outputs = self._signature.get_output_details()
+        self._lock = threading.Lock()  # An interpreter has one set of tensors.
 
     def predict(self, inputs: Any) -> dict[str, np.ndarray]:
         """Return the outputs by name, with labels if the classes have names.
@@ -68,7 +71,8 @@ class Runner:
         With several targets, each name ends in a `suffix` of the manifest's `metadata.targets`.
 
         Args:
-            inputs: An array of rows, or for several inputs a dict of them by name.
+            inputs: An array of rows, or for several inputs a dict of them by name. They are in
+                the model's own units, like the outputs, also if the file takes int8.
         """
         if not isinstance(inputs, Mapping) and len(self._inputs) == 1:
             inputs = dict.fromkeys(self._inputs, inputs)
@@ -83,8 +87,13 @@ class Runner:
         parts = []
         for start in range(0, rows, fixed_size or _BATCH_ROWS):
             index = np.arange(start, start + (fixed_size or min(_BATCH_ROWS, rows - start))) % rows
-            parts.append(self._signature(**{name: x[index] for name, x in arrays.items()}))
+            with self._lock:
+                parts.append(self._signature(**{name: x[index] for name, x in arrays.items()}))
         outputs = {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+        for name, details in self._outputs.items():
+            scale, zero_point = details["quantization"]
+            if scale:
+                outputs[name] = (outputs[name].astype("float32") - zero_point) * scale
         return self._labels(outputs) | outputs | self._flagged(outputs)
 
     def predict_rows(self, rows: Iterable[Mapping[str, Any]]) -> dict[str, np.ndarray]:
@@ -138,6 +147,11 @@ class Runner:
         sizes = zip(shape, array.shape[1:], strict=False)
         if array.ndim != len(shape) + 1 or any(size not in (None, found) for size, found in sizes):
             raise ValueError(f"Input '{name}' takes rows of shape {shape}. Received: {array.shape}")
+        scale, zero_point = details["quantization"]
+        if scale:
+            if np.isnan(array).any():
+                raise ValueError(f"Input '{name}' is int8, which cannot hold a missing value.")
+            array = np.clip(np.round(array / scale) + zero_point, -128, 127)
         typed = array.astype(details["dtype"], copy=False)
         if typed.dtype.kind != "f" and (typed != array).any():
             raise ValueError(f"Input '{name}' takes {typed.dtype}, which cannot hold these values.")

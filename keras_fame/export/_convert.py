@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -12,11 +12,21 @@ import tensorflow as tf
 from keras_fame._graph.layers import describe
 from keras_fame.export import _flatbuffer, _rows, _stages
 from keras_fame.export._blame import layer_at, remedy_for
+from keras_fame.export._portable import mild_masks
 from keras_fame.export._rows import Rows
 from keras_fame.export._serving import SIGNATURE, Named, Serving, write_archive
 from keras_fame.export._staging import scratch_folder
 
 _NEED_CHANNELS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+
+
+def require_converter() -> None:
+    """Refuse a TensorFlow without `tf.lite`, whose removal was announced with version 2.20."""
+    if not hasattr(getattr(tf, "lite", None), "TFLiteConverter"):
+        raise ValueError(
+            f"TensorFlow {tf.__version__} has no TFLite converter. Install one that has: "
+            'pip install "tensorflow<2.23"'
+        )
 
 
 def convert(
@@ -25,6 +35,7 @@ def convert(
     specs: Mapping[str, tf.TensorSpec],
     quantization: str | None = None,
     calibration: list[Rows] | None = None,
+    integer_ends: bool = False,
 ) -> bytes:
     """Convert the whole of `serving`, or one stage of it."""
     with scratch_folder() as folder, _without_false_alarms():
@@ -39,43 +50,60 @@ def convert(
             converter.target_spec.supported_types = [tf.float16]
         if calibration:
             converter.representative_dataset = lambda: calibration
+        if integer_ends:
+            converter.inference_input_type = converter.inference_output_type = tf.int8
         try:
-            return converter.convert()
+            content = converter.convert()
         except Exception as error:  # The converter's own error class is not public.
             raise ValueError(_explanation(str(error), serving)) from error
+    return _flatbuffer.with_reversals_rescaled(content) if calibration else content
 
 
 def quantize(
     serving: Serving, specs: dict[str, tf.TensorSpec], quantization: str, rows: Rows | None
 ) -> bytes:
     """Convert with the weight layers quantized, and what precedes and follows them in float."""
-    stages, outputs = _stages.split(serving, specs)
+    with mild_masks(serving.parts if quantization == "int8" else ()):
+        stages, outputs = _stages.split(serving, specs)
     body = next((position for position, stage in enumerate(stages) if stage.is_body), None)
     if body is None:
         raise ValueError(f"{describe(serving.trained)} has no weight layer to quantize.")
-    calibration = None
-    if rows is not None:
-        if all((array == array[0]).all() for array in rows.values()):
-            raise ValueError(
-                "`calibration_data` has only one distinct row, which shows no range of values. "
-                "Pass a few hundred typical inputs."
-            )
-        size = next(iter(specs.values())).shape[0] or _rows.batch_rows(rows)
-        calibration = []
-        for batch in _rows.full_batches(rows, size):
-            for stage in stages[:body]:
-                batch |= {name: value.numpy() for name, value in stage(batch).items()}
-            calibration.append({name: batch[name] for name in stages[body].specs})
-            if not all(np.isfinite(array).all() for array in calibration[-1].values()):
-                raise ValueError(
-                    "`calibration_data` brings NaN or infinite values to the first weight layer. "
-                    "Leave out the rows with missing values."
-                )
+    calibration = _calibration(rows, specs, stages[:body], stages[body].specs) if rows else None
     contents = [
         convert(serving, stage, stage.specs, *(quantization, calibration) if stage.is_body else ())
         for stage in stages
     ]
     return _flatbuffer.join(contents, body, outputs)
+
+
+def quantize_whole(serving: Serving, specs: dict[str, tf.TensorSpec], rows: Rows) -> bytes:
+    """Convert to int8 from the inputs to the outputs."""
+    with mild_masks(serving.parts):
+        calibration = _calibration(rows, specs, [], specs)
+        return convert(serving, serving, specs, "int8", calibration, integer_ends=True)
+
+
+def _calibration(
+    rows: Rows, specs: dict[str, tf.TensorSpec], before: list[_stages.Stage], names: Collection[str]
+) -> list[Rows]:
+    """Return batches of the tensors with these names, once the stages `before` have run."""
+    if all((array == array[0]).all() for array in rows.values()):
+        raise ValueError(
+            "`calibration_data` has only one distinct row, which shows no range of values. "
+            "Pass a few hundred typical inputs."
+        )
+    batches = []
+    size = next(iter(specs.values())).shape[0] or _rows.batch_rows(rows)
+    for batch in _rows.full_batches(rows, size):
+        for stage in before:
+            batch |= {name: value.numpy() for name, value in stage(batch).items()}
+        batches.append({name: batch[name] for name in names})
+        if not all(np.isfinite(array).all() for array in batches[-1].values()):
+            raise ValueError(
+                "`calibration_data` brings NaN or infinite values to the first int8 operator. "
+                "Leave out the rows with missing values."
+            )
+    return batches
 
 
 @contextlib.contextmanager

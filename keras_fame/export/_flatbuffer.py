@@ -1,5 +1,6 @@
-"""Reading TFLite files, and joining the files of a model's stages into one."""
+"""Reading and rewriting TFLite files."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,10 +13,18 @@ _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() 
 
 def operators(content: bytes) -> list[str]:
     """Return the name of each operator in the file, in order."""
+    return [name for name, _ in steps(content)]
+
+
+def steps(content: bytes) -> list[tuple[str, str]]:
+    """Return each operator with the name of its result, which tells where it comes from."""
     model = schema.ModelT.InitFromPackedBuf(content)
     codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
-    steps = (step for graph in model.subgraphs for step in graph.operators or ())
-    return [_OPERATORS[codes[step.opcodeIndex]] for step in steps]
+    return [
+        (_OPERATORS[codes[step.opcodeIndex]], _result_name(step, graph))
+        for graph in model.subgraphs
+        for step in graph.operators or ()
+    ]
 
 
 def runtime_version(content: bytes) -> str | None:
@@ -63,9 +72,85 @@ def join(contents: Sequence[bytes], body: int, outputs: Mapping[str, str]) -> by
     graph.tensors, graph.operators = tensors, steps
     graph.inputs, graph.outputs = list(inputs.values()), list(named_outputs.values())
     signature.inputs, signature.outputs = _entries(inputs), _entries(named_outputs)
-    builder = flatbuffers.Builder(sum(map(len, contents)))
-    builder.Finish(result.Pack(builder), b"TFL3")
+    return _packed(result)
+
+
+def in_order(content: bytes, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
+    """Give the inputs and outputs of these names these positions, which the converter permutes."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    graph, signature = model.subgraphs[0], model.signatureDefs[0]
+    for side, names in {"inputs": inputs, "outputs": outputs}.items():
+        tensors = {entry.name.decode(): entry.tensorIndex for entry in getattr(signature, side)}
+        setattr(graph, side, [tensors[name] for name in names])
+    return _packed(model)
+
+
+def with_reversals_rescaled(content: bytes) -> bytes:
+    """The converter may give a reversal's result another scale, which its kernel does not apply."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    graph, code = model.subgraphs[0], schema.BuiltinOperator.QUANTIZE
+    for position, (name, _) in reversed(list(enumerate(steps(content)[: len(graph.operators)]))):
+        step = graph.operators[position]
+        if name == "REVERSE_V2" and graph.tensors[step.inputs[0]].type == schema.TensorType.INT8:
+            between = [len(graph.tensors)]
+            graph.tensors.append(copy.copy(graph.tensors[step.inputs[0]]))
+            rescale = schema.OperatorT(len(model.operatorCodes), between, step.outputs)
+            model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
+            graph.operators.insert(position + 1, rescale)
+            step.outputs = between
+    return _packed(model)
+
+
+def stripped(content: bytes) -> bytes:
+    """Leave out what no runtime reads, which can be half of a small or unrolled model's file."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    buffers, places = model.buffers, {}
+    model.buffers = [schema.BufferT()]
+
+    def move(holder: Any) -> None:
+        if buffers[holder.buffer].data is not None and holder.buffer not in places:
+            places[holder.buffer] = len(model.buffers)
+            model.buffers.append(buffers[holder.buffer])
+        holder.buffer = places.get(holder.buffer, 0)
+
+    for entry in model.metadata or ():
+        move(entry)
+    for graph in model.subgraphs:
+        ends = {*graph.inputs, *graph.outputs} if graph is model.subgraphs[0] else set()
+        for index, tensor in enumerate(graph.tensors):
+            move(tensor)
+            tensor.name = tensor.name if index in ends else None
+            if tensor.quantization is None or tensor.quantization.scale is None:
+                tensor.quantization = None
+            else:
+                tensor.quantization.min = tensor.quantization.max = None
+    return _packed(model)
+
+
+class _AlignedBuffer:
+    """The schema asks for constants on 16-byte boundaries, which its Python classes ignore."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = bytes(data)
+
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        builder.Prep(16, len(self._data))
+        vector = builder.CreateByteVector(self._data)
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, vector)
+        return schema.BufferEnd(builder)
+
+
+def _packed(model: Any) -> bytes:
+    model.buffers = [x if x.data is None else _AlignedBuffer(x.data) for x in model.buffers]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def _result_name(step: Any, graph: Any) -> str:
+    results = () if step.outputs is None else step.outputs
+    return next(((graph.tensors[index].name or b"").decode() for index in results), "")
 
 
 def _version_buffer(model: Any) -> Any:

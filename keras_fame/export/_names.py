@@ -19,6 +19,16 @@ def input_structure(model: keras.Model) -> Nest:
     return model.inputs[0] if isinstance(model, keras.Sequential) else model.input
 
 
+def output_structure(model: keras.Model) -> Nest | None:
+    return model.output if is_graph(model) and not isinstance(model, keras.Sequential) else None
+
+
+def as_written(names: list[str], structure: Nest | None) -> list[str]:
+    """Put the names of a flattened dict, which are sorted, back in the order of its keys."""
+    is_flat_dict = isinstance(structure, Mapping) and set(structure) == set(names)
+    return list(structure or ()) if is_flat_dict else names
+
+
 def input_names(inputs: Nest) -> list[str]:
     made_up = re.compile(r"(keras_tensor|input_layer)(_\d+)?")
     given = [None if made_up.fullmatch(x.name) else x.name for x in keras.tree.flatten(inputs)]

@@ -1,7 +1,5 @@
 """Measuring what quantization costs, and saying why when it is too much."""
 
-import warnings
-
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
@@ -14,13 +12,15 @@ from keras_fame.export._serving import Serving
 # Masks stand for minus infinity with -1e9 or less, which makes one 8-bit step wider than this.
 _MASK_STEP = 1e6
 _CAPPED_SHARE = 0.1
+# A wider output is taken for features or scores, whose columns have one unit.
+_MAX_TARGETS = 16
 
 
 def accepted_error(
     actual: Rows,
     serving: Serving,
     content: bytes,
-    quantization: str,
+    kind: str,
     tolerance: float,
     is_held_out: bool,
 ) -> float:
@@ -28,18 +28,18 @@ def accepted_error(
 
     `is_held_out` says that the rows are others than those which calibrated the file.
     """
-    capped = _capped(actual, serving) if is_held_out else None
-    errors = {name: share_of_spread(actual[name], y) for name, y in serving.expected.items()}
+    capped = _capped(actual, serving, max(_CAPPED_SHARE, tolerance)) if is_held_out else None
+    errors = {name: _error(actual[name], y) for name, y in serving.expected.items()}
     name = max(errors, key=errors.__getitem__)
     if errors[name] > tolerance:
         raise ValueError(
-            f"{quantization} quantization changes output '{name}' by {errors[name]:.1%} of its "
+            f"{kind} changes output '{name}' by {errors[name]:.1%} of its "
             f"spread on {'the given' if serving.has_sample else 'made-up'} rows, beyond the "
             f"tolerance of {tolerance:.1%}, so no file was written. "
             f"{_remedy(serving, content, capped)}, or raise `tolerance`."
         )
     if capped:
-        warnings.warn(f"{capped}.", stacklevel=3)
+        raise ValueError(f"{capped}, or choose a milder quantization. No file was written.")
     return errors[name]
 
 
@@ -53,10 +53,22 @@ def largest_differences(actual: Rows, serving: Serving) -> dict[str, float]:
     }
 
 
+def _error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The error of all columns together, or that of a small one which the others would hide."""
+    errors, columns = [share_of_spread(actual, expected)], expected.shape[-1]
+    if expected.ndim > 1 and columns <= _MAX_TARGETS and not _is_probability(expected):
+        values = np.ma.masked_invalid(expected.astype("float64"))
+        spreads = np.abs(values - values.mean(axis=0)).reshape(-1, columns).mean(axis=0).filled(0)
+        small = np.flatnonzero((spreads > 0) & (spreads < spreads.max() / 10))
+        errors += [share_of_spread(actual[..., i], expected[..., i]) for i in small]
+    return max(errors)
+
+
 def _remedy(serving: Serving, content: bytes, capped: str | None) -> str:
     if not serving.has_sample:
         return "Pass `sample`, choose a milder quantization"
-    for tensor in Interpreter(model_content=content).get_tensor_details():
+    interpreter = Interpreter(model_content=content)
+    for tensor in interpreter.get_tensor_details():
         is_mask = tensor["quantization"][0] > _MASK_STEP and tensor["quantization"][1] == 127
         if is_mask and tensor["dtype"] == np.int8:
             layer = layer_at(tensor["name"].split(";")[0], serving)
@@ -66,9 +78,17 @@ def _remedy(serving: Serving, content: bytes, capped: str | None) -> str:
             )
     if capped:
         return f"{capped}, choose a milder quantization"
-    if all(map(_is_standardized, serving.rows.values())):
-        return "Choose a milder quantization"
-    return "Standardize the inputs inside the model, choose a milder quantization"
+    ends = interpreter.get_input_details() + interpreter.get_output_details()
+    if any(tensor["quantization"][0] for tensor in ends):
+        return "All columns of an int8 input or output share one scale. Leave out `io_dtype`"
+    for side, rows in {"inputs": serving.rows, "targets": serving.expected}.items():
+        if not all(_is_standardized(x) or _is_probability(x) for x in rows.values()):
+            return f"Standardize the {side} inside the model, choose a milder quantization"
+    return "Choose a milder quantization"
+
+
+def _is_probability(rows: np.ndarray) -> bool:
+    return not ((rows < 0) | (rows > 1)).any()
 
 
 def _is_standardized(rows: np.ndarray) -> bool:
@@ -78,13 +98,13 @@ def _is_standardized(rows: np.ndarray) -> bool:
     return rows.dtype.kind != "f" or bool((spans[spans > 0] > columns.ptp() / 10).all())
 
 
-def _capped(actual: Rows, serving: Serving) -> str | None:
+def _capped(actual: Rows, serving: Serving, share: float) -> str | None:
     """Describe an output that stops short of the source's: int8 ends where calibration did."""
     for name, expected in serving.expected.items():
         known = np.isfinite(expected)
         ours, theirs = (rows[known].astype("float64") for rows in (actual[name], expected))
         shortfall = max(theirs.max() - ours.max(), ours.min() - theirs.min())
-        if shortfall > _CAPPED_SHARE * np.ptp(theirs) > 0:
+        if np.ptp(theirs) > 0 and shortfall / np.ptp(theirs) > share:
             return (
                 f"In int8, output '{name}' stays between {ours.min():.4g} and {ours.max():.4g}, "
                 f"where the model gives {theirs.min():.4g} to {theirs.max():.4g}. Add such rows to "

@@ -41,6 +41,7 @@ class Serving:
         batch_size: The batch size that the model fixes, if any.
         required_batch_size: The same, if the model works with no other.
         rows: The inputs to verify on. With `calibrates`, they are as many as can be afforded.
+        input_order: The inputs' names by their position in a file, like `output_order`.
         expected: The source's outputs for `rows`.
         class_names: The labels of each output that has some.
     """
@@ -56,8 +57,9 @@ class Serving:
         argument: str = "sample",
         calibrates: bool = False,
         keep_convolutions: bool = False,
+        for_devices: bool = False,
     ) -> None:
-        self.trained, self._keep_convolutions = model, keep_convolutions
+        self.trained, self._forms = model, (keep_convolutions, for_devices)
         source = serving_path(model)
         if any(np.isnan(w.numpy()).any() for w in source.weights if "float" in w.dtype):
             raise ValueError(f"{describe(model)} has NaN weights, so its training diverged.")
@@ -79,6 +81,8 @@ class Serving:
             for name, x in zip(_names.input_names(self._structure), inputs, strict=True)
         }
         self.output_names = _names.output_names(self.parts[-1], source)
+        self.output_order = _names.as_written(self.output_names, _names.output_structure(source))
+        self.input_order = _names.as_written(list(self.specs), self._structure)
         layers = (layer for part in self.parts for layer in descendants(part))
         self.stateful = [layer for layer in layers if getattr(layer, "stateful", False)]
         sizes = (x.shape[0] for part in self.parts for x in part.inputs)
@@ -109,7 +113,7 @@ class Serving:
         self.required_batch_size = self.batch_size if is_bound else None
 
     def __call__(self, inputs: Named) -> Named:
-        with plain_operations(self.parts, self._keep_convolutions):
+        with plain_operations(self.parts, *self._forms):
             return self._apply(self.parts, inputs)
 
     def sized_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:

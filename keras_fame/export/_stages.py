@@ -15,7 +15,8 @@ from keras_fame.export._serving import Named, Serving
 
 _INPUT, _BEFORE, _BODY, _AFTER = range(4)
 _WEIGHTED = ("MatMul", "Conv", "Einsum", "PartitionedCall", "While", "If")
-_LAYOUT = ("ExpandDims", "Identity", "Pad", "Reshape", "SpaceToBatchND", "Squeeze", "Transpose")
+_AXES = ("ExpandDims", "Reshape", "Squeeze", "Transpose", "Unpack")
+_LAYOUT = (*_AXES, "Identity", "Pad", "SpaceToBatchND")
 _FUSED = ("BatchToSpaceND", "BiasAdd", "Identity", "Relu", "Relu6", "Reshape", "Squeeze")
 _FLOAT_PRODUCT = re.compile(r"_float32(_\d+)*/MatMul")
 """The product of a `Dense` layer whose name asks to be treated as scaling."""

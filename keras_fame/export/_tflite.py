@@ -3,22 +3,25 @@
 import collections
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+import tensorflow as tf
 
 from keras_fame._graph.layers import describe
 from keras_fame._validation import check_choice, check_count, check_number
-from keras_fame.export import _convert, _flatbuffer, _rows
+from keras_fame.export import _convert, _flatbuffer, _litert, _rows
 from keras_fame.export._manifest import ExportResult, describe_export, write_with_manifest
+from keras_fame.export._portable import MAX_UNROLLED_STEPS
 from keras_fame.export._quantization_error import accepted_error, largest_differences
 from keras_fame.export._rows import Rows
-from keras_fame.export._serving import SIGNATURE, ClassNames, Serving, in_batches
+from keras_fame.export._serving import SIGNATURE, ClassNames, Serving
 from keras_fame.export._staging import file_path
 
 _QUANTIZATIONS = ("dynamic", "float16", "int8")
+_INTEGER_ENDS_VERSION = 2  # A runner of format 1 would pass the integers on as they are.
 
 
 def to_tflite(
@@ -30,6 +33,7 @@ def to_tflite(
     sample: Any = None,
     tolerance: float = 0.05,
     batch_size: int | None = None,
+    io_dtype: str = "float32",
     class_names: ClassNames = None,
     preprocessing: keras.Layer | None = None,
     metadata: Mapping[str, Any] | None = None,
@@ -38,14 +42,15 @@ def to_tflite(
 
     The file is run by LiteRT and compared with `model` before it replaces anything at `path`. Its
     manifest is written beside it, as `path` plus `.json`. Inputs and outputs keep their names and
-    stay float32. So does what comes before the first weight layer and after the last, such as
-    normalization, softmax, and a `Dense` layer whose name ends in `_float32`.
+    their order. By default they stay float32, as does what comes before the first weight layer and
+    after the last, such as normalization, softmax, and a `Dense` layer whose name ends in
+    `_float32`.
 
     Args:
         model: A built model, or a `PercolativeModel` that has finished percolating.
         path: The file to write.
         quantization: `None` for float32, `"float16"` or `"dynamic"` for weights of 16 or 8 bits,
-            or `"int8"` for weights and activations of 8 bits.
+            or `"int8"` for weights and activations of 8 bits, with recurrent layers unrolled.
         calibration_data: Typical inputs, which `"int8"` needs: an array, a dict of arrays by input
             name, or a dataset. The file predicts nothing beyond the range that they give. Between
             512 and 262,144 rows are used, more for a smaller model.
@@ -53,8 +58,10 @@ def to_tflite(
             `calibration_data`, and without that they are made up.
         tolerance: The largest mean error to accept from quantization, as a share of each output's
             spread: its mean absolute deviation over the rows.
-        batch_size: A fixed batch size, which recurrent layers need. By default it is that of the
-            model's input, and otherwise free.
+        batch_size: A fixed batch size, which recurrent layers need except in int8. By default it
+            is that of the model's input, and otherwise free.
+        io_dtype: `"int8"` quantizes both ends too. Each real input and output is then an integer
+            `q` that stands for `(q - zero_point) * scale`, with those two in the manifest.
         class_names: A name for each class, or a dict of them by output, for the manifest.
         preprocessing: A layer or model to run first. The file and the data then have its inputs.
         metadata: JSON values to record in the manifest.
@@ -64,95 +71,122 @@ def to_tflite(
             written then.
     """
     path = file_path(path, "model.tflite")
-    _check_options(quantization, calibration_data, tolerance, batch_size)
-    serving = Serving(
-        model,
-        preprocessing,
-        calibration_data if sample is None else sample,
-        class_names,
-        widen=("float16", "bfloat16", "float64"),
-        argument="calibration_data" if sample is None and quantization else "sample",
-        calibrates=sample is None and quantization == "int8",
-        keep_convolutions=True,
-    )
+    options = Options(quantization, calibration_data, sample, tolerance, batch_size, io_dtype)
+    serving = options.serving(model, preprocessing, class_names)
+    content, manifest = verified_file(serving, options, metadata)
+    content = _flatbuffer.stripped(content) if quantization == "int8" else content
+    manifest = write_with_manifest(path, content, manifest)
+    return ExportResult(path, manifest["error"], manifest["quantization_error"], manifest)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `to_tflite` that say how to convert."""
+
+    quantization: str | None
+    calibration_data: Any
+    sample: Any
+    tolerance: float
+    batch_size: int | None
+    io_dtype: str
+
+    def __post_init__(self) -> None:
+        if self.quantization is not None:
+            check_choice("quantization", self.quantization, _QUANTIZATIONS)
+        check_choice("io_dtype", self.io_dtype, ("float32", "int8"))
+        if self.io_dtype == "int8" and self.quantization != "int8":
+            raise ValueError(
+                "An `io_dtype` of int8 needs a `quantization` of int8. "
+                f"Received: {self.quantization}"
+            )
+        if self.quantization == "int8" and self.calibration_data is None:
+            raise ValueError("int8 needs `calibration_data`: a few hundred typical inputs.")
+        if self.tolerance != np.inf:
+            check_number("tolerance", self.tolerance)
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size)
+
+    def serving(
+        self,
+        model: keras.Model,
+        preprocessing: keras.Layer | None,
+        class_names: ClassNames,
+        for_devices: bool = False,
+    ) -> Serving:
+        _convert.require_converter()
+        has_sample, is_int8 = self.sample is not None, self.quantization == "int8"
+        return Serving(
+            model,
+            preprocessing,
+            self.sample if has_sample else self.calibration_data,
+            class_names,
+            widen=("float16", "bfloat16", "float64"),
+            argument="calibration_data" if self.quantization and not has_sample else "sample",
+            calibrates=is_int8 and not has_sample,
+            keep_convolutions=True,
+            for_devices=for_devices or is_int8,
+        )
+
+
+def verified_file(
+    serving: Serving, options: Options, metadata: Mapping[str, Any] | None
+) -> tuple[bytes, dict[str, Any]]:
+    """Return a file that LiteRT has run and found right, and its manifest."""
     manifest = describe_export(serving, metadata)
     serving.require_numbers("a TFLite file")
-    batch_size = batch_size or serving.batch_size
+    batch_size = options.batch_size or serving.batch_size
     if serving.required_batch_size not in (None, batch_size):
         raise ValueError(
-            f"{describe(model)} works only on batches of {serving.required_batch_size} rows. Leave "
-            f"out `batch_size`. Received: {batch_size}"
+            f"{describe(serving.trained)} works only on batches of {serving.required_batch_size} "
+            f"rows. Leave out `batch_size`. Received: {batch_size}"
         )
-    specs = serving.sized_specs(batch_size)
+    specs, order = serving.sized_specs(batch_size), (serving.input_order, serving.output_order)
 
-    content = _convert.convert(serving, serving, specs)
-    actual = _run(content, serving.rows, batch_size)
+    content = _flatbuffer.in_order(_convert.convert(serving, serving, specs), *order)
+    actual = _litert.run(content, serving.rows, batch_size)
     error = serving.verified_error(actual, "TFLite file")
-    if quantization == "int8" and "WHILE" in _flatbuffer.operators(content):
+    if options.quantization == "int8" and "WHILE" in _flatbuffer.operators(content):
         raise ValueError(
-            "The converter crashes when it calibrates a loop, such as a recurrent layer's. Choose "
-            "dynamic or float16 quantization, or build the layer with `unroll=True`."
+            "The converter cannot calibrate a loop, and a recurrent layer is unrolled only over a "
+            f"fixed number of steps, up to {MAX_UNROLLED_STEPS}. Fix or shorten the sequence, or "
+            "choose dynamic or float16 quantization."
         )
     quantization_error = None
-    if quantization:
-        rows = serving.rows if quantization == "int8" else None
-        if is_held_out := rows is not None and sample is not None:
-            limit = _rows.calibration_limit(serving.parts[-1], serving.specs)
-            rows = _rows.read_rows(calibration_data, serving.specs, "calibration_data", limit)
-        content = _convert.quantize(serving, specs, quantization, rows)
-        actual = _run(content, serving.rows, batch_size)
-        error = serving.error(actual)
-        quantization_error = accepted_error(
-            actual, serving, content, quantization, tolerance, is_held_out
+    if options.quantization:
+        content = _flatbuffer.in_order(_quantized(serving, specs, options), *order)
+        actual = _litert.run(content, serving.rows, batch_size)
+        error, quantization_error = (
+            serving.error(actual),
+            accepted(actual, serving, content, options),
         )
 
-    manifest |= {
-        "signatures": {SIGNATURE: _signature(content)},
+    if options.io_dtype == "int8":
+        manifest["format_version"] = max(manifest["format_version"], _INTEGER_ENDS_VERSION)
+    return content, manifest | {
+        "signatures": {SIGNATURE: _litert.signature(content)},
         "operators": dict(collections.Counter(_flatbuffer.operators(content))),
         "min_runtime_version": _flatbuffer.runtime_version(content),
-        "quantization": quantization,
+        "quantization": options.quantization,
         "error": error,
         "quantization_error": quantization_error,
         "largest_difference": largest_differences(actual, serving),
     }
-    manifest = write_with_manifest(path, content, manifest)
-    return ExportResult(path, error, quantization_error, manifest)
 
 
-def _check_options(
-    quantization: str | None, calibration_data: Any, tolerance: float, batch_size: int | None
-) -> None:
-    if quantization is not None:
-        check_choice("quantization", quantization, _QUANTIZATIONS)
-    if quantization == "int8" and calibration_data is None:
-        raise ValueError("int8 needs `calibration_data`: a few hundred typical inputs.")
-    if tolerance != np.inf:
-        check_number("tolerance", tolerance)
-    if batch_size is not None:
-        check_count("batch_size", batch_size)
+def accepted(actual: Rows, serving: Serving, content: bytes, options: Options) -> float:
+    """Return the error of a quantized file's outputs, or refuse it."""
+    is_held_out = options.quantization == "int8" and options.sample is not None
+    kind = f"{options.quantization} quantization"
+    return accepted_error(actual, serving, content, kind, options.tolerance, is_held_out)
 
 
-def _run(content: bytes, rows: Rows, batch_size: int | None) -> Rows:
-    try:
-        runner = Interpreter(model_content=content).get_signature_runner()
-        return in_batches(lambda batch: runner(**batch), rows, batch_size)
-    except (RuntimeError, ValueError) as error:
-        raise ValueError(
-            f"LiteRT cannot run the converted model, so it was discarded. A fixed `batch_size` may "
-            f"help. The failure was: {error}"
-        ) from error
-
-
-def _signature(content: bytes) -> dict[str, Any]:
-    runner = Interpreter(model_content=content).get_signature_runner()
-    sides = {"inputs": runner.get_input_details(), "outputs": runner.get_output_details()}
-    return {
-        side: {
-            name: {
-                "dtype": np.dtype(tensor["dtype"]).name,
-                "shape": [None if size < 0 else int(size) for size in tensor["shape_signature"]],
-            }
-            for name, tensor in tensors.items()
-        }
-        for side, tensors in sides.items()
-    }
+def _quantized(serving: Serving, specs: dict[str, tf.TensorSpec], options: Options) -> bytes:
+    if options.quantization != "int8":
+        return _convert.quantize(serving, specs, str(options.quantization), None)
+    rows = serving.rows
+    if options.sample is not None:
+        limit = _rows.calibration_limit(serving.parts[-1], serving.specs)
+        rows = _rows.read_rows(options.calibration_data, serving.specs, "calibration_data", limit)
+    if options.io_dtype == "int8":
+        return _convert.quantize_whole(serving, specs, rows)
+    return _convert.quantize(serving, specs, "int8", rows)

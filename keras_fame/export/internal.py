@@ -2,6 +2,7 @@
 
 from keras_fame.export._bundle import write_bundle, write_formats, write_keras_files
 from keras_fame.export._checked import Checked
+from keras_fame.export._convert import require_converter
 from keras_fame.export._keras_file import load_keras, to_keras
 from keras_fame.export._staging import add_version, scratch_folder, staging_folder
 
@@ -9,6 +10,7 @@ __all__ = [
     "Checked",
     "add_version",
     "load_keras",
+    "require_converter",
     "scratch_folder",
     "staging_folder",
     "to_keras",

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_fame.export.internal import write_bundle
+from keras_fame.export.internal import require_converter, write_bundle
 from keras_fame.tabular._comparison.compare import compared
 from keras_fame.tabular._comparison.results import Comparison, joint_verdict, write_reports
 from keras_fame.tabular._data import Data
@@ -44,6 +44,7 @@ def train_folder(
     onnx: bool = False,
 ) -> str:
     """Compare each target with these parameters of the estimators, and return the verdict."""
+    require_converter()
     gap = history.gap() if (history := tables[0].history) else 0
 
     def share(position: int, x: TrainingTable) -> Share:

@@ -8,6 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 from keras import layers, ops
 
 import keras_fame
+from export.run_tflite import Runner
 from keras_fame.export import to_tflite
 from keras_fame.layers import FaMeConv1D, FaMeConv2D, FaMeConv3D, FaMeDense
 
@@ -65,7 +66,8 @@ def test_quantization_keeps_columns_of_very_different_scales(plant, quantization
     actual, expected = run(result, inputs=x)["outputs"], model(x).numpy()
     for column in (0, 1):
         assert 0 < share_of_spread(actual[:, column], expected[:, column]) < 0.03
-    assert result.quantization_error == pytest.approx(share_of_spread(actual, expected), 0.05)
+    worst = max(share_of_spread(actual[:, column], expected[:, column]) for column in (0, 1))
+    assert result.quantization_error == pytest.approx(worst, 0.05)
 
     tensors = Interpreter(str(result.path)).get_tensor_details()
     kernels = {np.dtype(t["dtype"]).name for t in tensors if list(t["shape"]) == [2, 600]}
@@ -138,16 +140,22 @@ def test_every_form_of_data_gives_the_same_rows(make, tmp_path):
     np.testing.assert_array_equal(seen, x, strict=True)
 
 
-def test_int8_reaches_the_rare_largest_predictions_or_warns_that_it_does_not(tmp_path):
+def test_int8_reaches_the_rare_largest_predictions_or_is_refused(tmp_path):
     model = keras.Sequential([keras.Input((1,)), layers.Dense(1, kernel_initializer="ones")])
     x = normal(5000, 1)
     x[1] = 8
     result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
     assert run(result, inputs=x[1:2])["outputs"] == pytest.approx(8, abs=0.05)
     assert result.manifest["largest_difference"]["outputs"] < 0.05
-    with pytest.warns(UserWarning, match=r"stays between .* where the model gives .* to 8\."):
-        result = to_tflite(model, tmp_path / "m.tflite", "int8", x[2:], sample=x[:500])
-    assert result.manifest["largest_difference"]["outputs"] > 4
+    with pytest.raises(ValueError, match=r"stays between .* where the model gives .* to 8\."):
+        to_tflite(model, tmp_path / "m.tflite", "int8", x[2:], sample=x[:500])
+
+
+def test_a_large_column_does_not_hide_the_ruin_of_a_small_one(tmp_path):
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(2, use_bias=False)])
+    model.set_weights([np.diag([1000.0, 1.0])])
+    with pytest.raises(ValueError, match=r"beyond the tolerance .* Standardize the targets"):
+        to_tflite(model, tmp_path / "m.tflite", "int8", normal(200, 2))
 
 
 def test_a_dense_layer_named_float32_is_not_quantized(tmp_path):
@@ -166,11 +174,88 @@ def test_a_dense_layer_named_float32_is_not_quantized(tmp_path):
         to_tflite(gap_finder("gap"), tmp_path / "m.tflite", "int8", x)
 
 
-def test_int8_causal_attention_is_refused_for_its_mask(tmp_path):
-    entry = keras.Input((6, 4))
-    attended = layers.MultiHeadAttention(1, 4, name="look")(entry, entry, use_causal_mask=True)
-    with pytest.raises(ValueError, match=r"'look' .* masks values .* dynamic or float16"):
-        to_tflite(keras.Model(entry, attended), tmp_path / "m.tflite", "int8", normal(20, 6, 4))
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_masked_attention_survives_int8(dropout, tmp_path):
+    entry = keras.Input((6,), dtype="int32")
+    words = layers.Embedding(20, 8, "random_normal", mask_zero=True)(entry)
+    attention = layers.MultiHeadAttention(2, 4, dropout=dropout)
+    model = keras.Model(entry, attention(words, words, use_causal_mask=True))
+    x = np.random.default_rng(0).integers(-3, 20, (40, 6), "int32")
+    x[::2, 3:] = 0
+    result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
+    assert share_of_spread(run(result, inputs=x)["outputs"], model(x)) < 0.05
+
+
+def test_a_custom_mask_that_int8_cannot_hold_is_named(tmp_path):
+    masking = layers.Lambda(lambda x: ops.softmax(x - np.float32([0, 0, 1e9])), name="look")
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(3), masking, layers.Dense(1)])
+    with pytest.raises(ValueError, match=r"masks values .* dynamic or float16"):
+        to_tflite(model, tmp_path / "m.tflite", "int8", normal(20, 3))
+
+
+def test_int8_unrolls_recurrent_layers_and_leaves_the_source_alone(tmp_path):
+    stack = [layers.Bidirectional(layers.LSTM(4, return_sequences=True)), layers.GRU(8)]
+    model, x = keras.Sequential([keras.Input((3, 2)), *stack]), normal(50, 3, 2)
+    result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
+    assert "WHILE" not in result.manifest["operators"]
+    assert share_of_spread(run(result, inputs=x[:7])["outputs"], model(x[:7])) < 0.05
+    assert not stack[1].unroll
+
+
+def test_a_sequence_too_long_to_unroll_is_refused(tmp_path):
+    model = keras.Sequential([keras.Input((513, 1), 2), layers.SimpleRNN(1)])
+    with pytest.raises(ValueError, match="fixed number of steps, up to 512"):
+        to_tflite(model, tmp_path / "m.tflite", "int8", normal(2, 513, 1))
+
+
+def test_integer_ends_stand_for_real_numbers_by_the_scales_in_the_manifest(
+    classifier, rows, tmp_path
+):
+    result = to_tflite(classifier, tmp_path / "m.tflite", "int8", rows, io_dtype="int8")
+    ends = result.manifest["signatures"]["serving_default"]
+    entry, scores = ends["inputs"]["Readings"], ends["outputs"]["scores"]
+    coded = np.int8(np.round(rows / entry["scale"]) + entry["zero_point"])
+    actual = (run(result, Readings=coded)["scores"] - float(scores["zero_point"])) * scores["scale"]
+    assert share_of_spread(actual, classifier(rows)) < 0.05
+    tensors = Interpreter(str(result.path)).get_tensor_details()
+    assert {np.dtype(tensor["dtype"]).kind for tensor in tensors} == {"i"}
+
+    runner = Runner(result.path)
+    np.testing.assert_allclose(runner.predict(rows)["scores"], actual, atol=1e-6)
+    with pytest.raises(ValueError, match="cannot hold a missing value"):
+        runner.predict(rows * np.nan)
+
+
+def test_integer_ends_are_refused_for_columns_of_very_different_scales(plant, tmp_path):
+    with pytest.raises(ValueError, match=r"share one scale\. Leave out `io_dtype`"):
+        to_tflite(plant[0], tmp_path / "m.tflite", "int8", plant[1], io_dtype="int8")
+
+
+@pytest.mark.parametrize("quantization", [None, "int8"])
+def test_positions_follow_the_models_own_order(quantization, rows, tmp_path):
+    inputs = {name: keras.Input((6,), name=name) for name in ("b", "c", "a")}
+    total = inputs["a"] + 2 * inputs["b"] - inputs["c"]
+    model = keras.Model(inputs, {name: layers.Dense(2)(total) for name in ("y", "z", "x")})
+    x = {"b": rows, "c": rows[::-1], "a": rows**2}
+    result = to_tflite(model, tmp_path / "m.tflite", quantization, x)
+
+    ends = result.manifest["signatures"]["serving_default"]
+    positions = {name: about["index"] for side in ends.values() for name, about in side.items()}
+    assert positions == {"b": 0, "c": 1, "a": 2, "y": 0, "z": 1, "x": 2}
+    interpreter = Interpreter(str(result.path))
+    interpreter.allocate_tensors()
+    for name, tensor in zip("bca", interpreter.get_input_details(), strict=True):
+        interpreter.set_tensor(tensor["index"], x[name][:1])
+    interpreter.invoke()
+    for name, tensor in zip("yzx", interpreter.get_output_details(), strict=True):
+        actual = interpreter.get_tensor(tensor["index"])
+        np.testing.assert_allclose(actual, model(x)[name][:1], atol=0.2 if quantization else 1e-5)
+
+
+def test_a_tensorflow_without_the_converter_is_named(classifier, tmp_path, monkeypatch):
+    monkeypatch.setattr(tf, "lite", None)
+    with pytest.raises(ValueError, match="has no TFLite converter"):
+        to_tflite(classifier, tmp_path / "m.tflite")
 
 
 def test_upsampling_of_a_free_size_and_argmax_convert(tmp_path):
@@ -268,8 +353,6 @@ def test_a_recurrent_layer_converts_once_the_batch_is_fixed(tmp_path):
     with pytest.raises(ValueError, match=r"'memory' \(GRU\).*batch_size"):
         to_tflite(model, tmp_path / "m.tflite")
     x = normal(7, 4, 3)
-    with pytest.raises(ValueError, match="calibrates a loop"):
-        to_tflite(keras.Sequential([keras.Input((4, 3), 3), model]), tmp_path / "m", "int8", x)
     result = to_tflite(model, tmp_path / "m.tflite", "float16", sample=x, batch_size=3)
     assert result.manifest["signatures"]["serving_default"]["inputs"]["inputs"]["shape"][0] == 3
     np.testing.assert_allclose(run(result, inputs=x[:3])["outputs"], model(x[:3]), atol=0.01)
@@ -289,6 +372,8 @@ def test_an_operator_with_no_builtin_is_refused_by_the_name_of_its_layer(tmp_pat
         ({"quantization": "int4"}, "must be one of"),
         ({"quantization": "int8"}, "needs `calibration_data`"),
         ({"quantization": "int8", "calibration_data": np.zeros((9, 6))}, "one distinct row"),
+        ({"io_dtype": "int8"}, "needs a `quantization` of int8"),
+        ({"io_dtype": "uint8"}, "must be one of"),
         ({"tolerance": -1}, "`tolerance` must be"),
         ({"batch_size": 0}, "`batch_size` must be"),
         ({"path": "."}, "must name a file"),
