@@ -45,7 +45,11 @@ def run(args: argparse.Namespace) -> None:
                 "out of --keep."
             )
         output.insert(position, _inert(name), _as_written(cells))
-    output.to_csv(sys.stdout.buffer, index=False, lineterminator="\n", encoding="utf-8")
+    # The writer quotes a carriage return in a cell only if the lines end with one.
+    if "\r" in (text := output.to_csv(index=False, lineterminator="\n")):
+        text = output.to_csv(index=False, lineterminator="\r\n")
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
 
 
 def _as_written(cells: "pd.Series") -> list[str]:

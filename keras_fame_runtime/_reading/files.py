@@ -11,15 +11,17 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
 from keras_fame_runtime._reading import limits
-from keras_fame_runtime._reading.header import HEADER_WITHIN, count_names
-from keras_fame_runtime._reading.rows import Grid, filled, to_grid
+from keras_fame_runtime._reading.header import HEADER_WITHIN, count_names, is_value
+from keras_fame_runtime._reading.rows import Grid, to_grid
 
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_ENCODINGS = ["ascii", *_UNICODE, "cp1252"]
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".json", ".gz", ".zip"}
 _FILLED_LINE = re.compile(rb"\w[^\r\n]*")
 
@@ -92,9 +94,10 @@ def _read_text(path: Path, names: Sequence[str], layout: Layout) -> tuple[Grid, 
         return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
 
     try:
-        sep = layout.sep or _separator("".join(itertools.islice(lines(), 2 * HEADER_WITHIN)))
-        reader = csv.reader(lines(), delimiter=sep, skipinitialspace=True, strict=True)
-        rows = filled((reader.line_num, row) for row in reader)
+        sep = layout.sep or _separator(list(itertools.islice(lines(), 2 * HEADER_WITHIN)), names)
+        text = (line.expandtabs().strip() for line in lines()) if sep == " " else lines()
+        reader = csv.reader(text, delimiter=sep, skipinitialspace=True, strict=True)
+        rows = ((reader.line_num, row) for row in reader)
         grid = to_grid(rows, names, layout.header, sum(1 for _ in _FILLED_LINE.finditer(data)))
     except UnicodeError as error:
         raise TableError(f"{path} is not {encoding} text.", Remedy.ENCODING) from error
@@ -111,12 +114,26 @@ def _read_text(path: Path, names: Sequence[str], layout: Layout) -> tuple[Grid, 
     return grid, sep
 
 
-def _separator(start: str) -> str:
+def _separator(lines: Sequence[str], names: Sequence[str]) -> str:
     import clevercsv
 
-    sample = start[:50_000].replace("\0", "")  # The detector refuses what cells are padded with.
+    if _are_spaced([line.strip() for line in lines if line.strip()], names):
+        return " "
+    sample = "".join(lines)[:50_000].replace("\0", "")  # The detector refuses padding with NUL.
     dialect = clevercsv.Detector().detect(sample, list(",;\t|")) if sample else None
     return (dialect and dialect.delimiter) or ","
+
+
+def _are_spaced(lines: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether only spaces divide the cells. They also stand within names, dates and texts."""
+    body = [re.sub(r'"[^"]*"', "_", line) for line in lines[len(lines) // 2 :]]
+    if not body or any(re.search(r"[,;\t|]", line) or " " not in line for line in body):
+        return False
+    if count_names([line.strip('"') for line in lines], names):  # That of the only column.
+        return False
+    if any(count_names(line.replace('"', "").split(), names) for line in lines[: -len(body)]):
+        return True
+    return bool(np.mean([is_value(cell) for line in body for cell in line.split()]) > 0.5)
 
 
 def _encoding(data: bytes) -> str:

@@ -27,10 +27,16 @@ Row: TypeAlias = tuple[int, Sequence[Any]]
 
 @dataclass(frozen=True)
 class Grid:
-    """A file's cells, with the row of their header, or 0. An unnamed column is named ""."""
+    """A file's cells. An unnamed column is named "".
+
+    Attributes:
+        header_row: That of their header, or 0.
+        empty_end: The first row under the last filled one that has separators and nothing else.
+    """
 
     cells: pd.DataFrame
     header_row: int = 0
+    empty_end: int | None = None
 
     def warn_about_swallowed_rows(self, sep: str) -> None:
         """Two stray quotation marks, like ditto marks, make one cell of the rows between them."""
@@ -45,12 +51,15 @@ class Grid:
 
     def warn_about_empty_rows(self, from_text: bool) -> None:
         """Predictions are matched with rows by position, so say where that fails."""
+        first = self.empty_end
         for number, gap, row in self._after_gaps():
             texts = [cell for cell in row if from_text and isinstance(cell, str)]
             breaks = sum(max(text.count("\n"), text.count("\r")) for text in texts)
             if gap > breaks:
-                warn(f"Empty rows, first row {number - gap}, get no line in the output.")
-                return
+                first = number - gap
+                break
+        if first is not None:
+            warn(f"Empty rows, first row {first}, get no line in the output.")
 
     def _after_gaps(self) -> Iterator[tuple[int, int, pd.Series]]:
         """The first rows that span several lines or follow empty ones, with that many lines."""
@@ -59,8 +68,15 @@ class Grid:
             yield self.cells.index[position], gaps[position], self.cells.iloc[position]
 
 
-def filled(rows: Iterator[Row]) -> Iterator[Row]:
-    return (row for row in rows if not all(map(is_blank, row[1])))
+def filled(rows: Iterator[Row], empty_end: list[int] | None = None) -> Iterator[Row]:
+    """Those that are not empty. `empty_end` gets the first row of empty cells under the last."""
+    empty_end = [] if empty_end is None else empty_end
+    for number, cells in rows:
+        if not all(map(is_blank, cells)):
+            empty_end.clear()
+            yield number, cells
+        elif cells and not empty_end:
+            empty_end.append(number)
 
 
 def to_grid(
@@ -69,11 +85,13 @@ def to_grid(
     """Collect the rows under the header.
 
     Args:
-        rows: Those that are not empty.
+        rows: All of the file.
         names: The columns that are looked for.
         has_header: `None` if there is one only where the first row holds all of `names`.
         lines: How many a text file has, so that a long table is refused unread.
     """
+    empty_end: list[int] = []
+    rows = filled(rows, empty_end)
     top = list(itertools.islice(rows, HEADER_WITHIN))
     if not top:
         raise ValueError("The file is empty.")
@@ -111,7 +129,8 @@ def to_grid(
         numbers = [number for number, _ in chunk]
         chunks.append(pd.DataFrame([fitted(*row) for row in chunk], numbers, dtype=dtype))
     frame = pd.concat(chunks or [pd.DataFrame(columns=range(width), dtype=dtype)])
-    return Grid(frame.set_axis([*header, *[""] * width][:width], axis="columns"), header_row)
+    frame = frame.set_axis([*header, *[""] * width][:width], axis="columns")
+    return Grid(frame, header_row, min(empty_end, default=None) if from_text else None)
 
 
 def _names(rows: Sequence[Row], wanted: Sequence[str]) -> list[str]:

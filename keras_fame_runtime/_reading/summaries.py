@@ -38,8 +38,9 @@ def without_summaries(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # About empty columns.
         while len(more := _by_arithmetic(outline, np.flatnonzero(has_numbers & ~found), lone)):
             found[more] = True
-    for edge in (np.arange(len(cells))[::-1], np.arange(len(cells))):
-        _extend_at_edge(cells, edge[: min(_EDGE_ROWS, len(cells) - 2)], found, lone, known)
+        for edge in (np.arange(len(cells))[::-1], np.arange(len(cells))):
+            inwards = edge[: min(_EDGE_ROWS, len(cells) - 2)]
+            _extend_at_edge(cells, outline, inwards, found, known)
     if not found.any():
         return cells
 
@@ -168,23 +169,48 @@ def _totals(outline: Outline, rows: np.ndarray, in_body: np.ndarray, odd: np.nda
 
 def _extend_at_edge(
     cells: pd.DataFrame,
+    outline: Outline,
     inwards: np.ndarray,
     found: np.ndarray,
-    lone: np.ndarray,
     known: Collection[str],
 ) -> None:
     """Add rows at an edge that are named as summaries, are notes, or stand apart beyond either."""
+    lone, body = outline.lone_labels(), ~found
+    body[[row for row in inwards if _is_named(cells, row, known)]] = False
     for depth, row in enumerate(inwards):
         if not (filled := _filled(cells, row)):
             return
-        column, first = filled[0]
-        text = first.strip() if isinstance(first, str) and first.strip() not in known else ""
-        is_named = _WORDS.fullmatch(name_key(text)) and (cells.iloc[:, column] == first).sum() == 1
-        is_note = len(filled) == 1 and cells.shape[1] > 2 and " " in text
+        is_note = len(filled) == 1 and cells.shape[1] > 2 and " " in _text(filled[0][1], known)
+        is_named = not body[row] and _may_sum_up(outline, row, body)
         if found[row] or is_named or (is_note and lone[row]):
             found[inwards[: depth + 1]] = True
         elif not (lone[row] or is_note):
             return
+
+
+def _is_named(cells: pd.DataFrame, row: int, known: Collection[str]) -> bool:
+    return any(
+        _WORDS.fullmatch(name_key(_text(first, known))) and (cells.iloc[:, at] == first).sum() == 1
+        for at, first in _filled(cells, row)[:1]
+    )
+
+
+def _may_sum_up(outline: Outline, row: int, body: np.ndarray) -> bool:
+    """Whether most of a row's numbers bear out its name: "Average" is also a rating."""
+    values, units, others = outline.values[row], outline.units[row], outline.values[body]
+    if not len(others):
+        return False
+    sums, slack = np.nansum(others, axis=0), np.fmax(units * 0.501, np.nanstd(others, axis=0) / 50)
+    fits = np.abs(values - np.nanmean(others, axis=0)) <= slack
+    fits |= np.abs(values - sums) <= np.fmax(slack, np.abs(sums) / 50)
+    if len(others) >= _LEAST_ROWS:  # The total of a table that has since lost or gained rows.
+        fits |= np.abs(values) > 2 * np.nanmax(np.abs(others), axis=0)
+    telling = ~np.isnan(values) & (np.nanmin(others, axis=0) < np.nanmax(others, axis=0))
+    return not telling.any() or fits[telling].mean() > 0.5
+
+
+def _text(cell: object, known: Collection[str]) -> str:
+    return cell.strip() if isinstance(cell, str) and cell.strip() not in known else ""
 
 
 def _filled(cells: pd.DataFrame, row: int) -> list[tuple[int, object]]:

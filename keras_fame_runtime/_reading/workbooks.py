@@ -1,6 +1,7 @@
 """The sheet of an xlsx workbook that holds the table."""
 
 import contextlib
+import io
 import itertools
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 import openpyxl
 
 from keras_fame_runtime._messages import Remedy, quoted, warn
+from keras_fame_runtime._reading import limits
 from keras_fame_runtime._reading.header import (
     HEADER_WITHIN,
     count_names,
@@ -18,14 +20,22 @@ from keras_fame_runtime._reading.header import (
 )
 from keras_fame_runtime._reading.rows import Grid, Row, filled, to_grid
 
+_STRICT = b"http://purl.oclc.org/ooxml/"
+_NAMESPACES = {
+    b"spreadsheetml/main": b"spreadsheetml/2006/main",
+    b"officeDocument/relationships": b"officeDocument/2006/relationships",
+}
+
 
 def read_workbook(
     path: Path, names: Sequence[str], title: str | None, has_header: bool | None
 ) -> Grid:
     try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        book = openpyxl.load_workbook(_transitional(path), read_only=True, data_only=True)
         with contextlib.closing(book):
             sheets = [sheet for sheet in book.worksheets if title in (None, sheet.title)]
+            if not book.worksheets:
+                raise ValueError(f"{path} has no sheet of cells. Save the table as CSV or xlsx.")
             if not sheets:
                 raise ValueError(
                     f"{path} has no sheet {quoted(title)}, only {quoted(*book.sheetnames)}."
@@ -36,16 +46,33 @@ def read_workbook(
         raise ValueError(f"{path} is damaged or is not an xlsx workbook: {error}") from error
 
 
+def _transitional(path: Path) -> Path | io.BytesIO:
+    """The workbook under the usual namespaces. openpyxl skips the sheets of Strict Open XML."""
+    with zipfile.ZipFile(path) as strict:
+        with strict.open("_rels/.rels") as relationships:
+            if _STRICT not in relationships.read(100_000):
+                return path
+        if sum(part.file_size for part in strict.infolist()) > limits.MAX_BYTES:
+            raise ValueError(f"{path} unpacks to more than the limit of 1 GiB. Save it as CSV.")
+        with zipfile.ZipFile(copy := io.BytesIO(), "w") as usual:
+            for name in strict.namelist():
+                xml = strict.read(name)
+                for old, new in _NAMESPACES.items():
+                    xml = xml.replace(_STRICT + old, b"http://schemas.openxmlformats.org/" + new)
+                usual.writestr(name, xml)
+    return copy
+
+
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs record a wrong size.
-    return filled(enumerate(sheet.iter_rows(values_only=True), 1))
+    return enumerate(sheet.iter_rows(values_only=True), 1)
 
 
 def _likeliest(sheets: Sequence[Any], names: Sequence[str] | None) -> Any:
     """The first sheet with most of the names, preferring a visible one, then one with values."""
 
     def rank(sheet: Any) -> tuple[int, bool, bool]:
-        top = [cells for _, cells in itertools.islice(_rows(sheet), HEADER_WITHIN)]
+        top = [cells for _, cells in itertools.islice(filled(_rows(sheet)), HEADER_WITHIN)]
         if not top:
             return 0, False, False
         start = -1 if names is None else header_position(top, names)

@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import unicodedata
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -66,6 +67,9 @@ SAME = {
     "all quoted": text(quoting=csv.QUOTE_ALL),
     "byte-order mark": text(quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
     "utf-16": text("\t").encode("utf-16"),
+    "utf-16 without a mark": text("\t").encode("utf-16-le"),
+    "big-endian utf-16 without a mark": text().encode("utf-16-be"),
+    "spaces": text(" ", quoting=csv.QUOTE_ALL, lineterminator="  \n"),
     "separate accents": unicodedata.normalize("NFD", text()),
     "windows line ends": text(lineterminator="\r\n"),
     "mac line ends": text(lineterminator="\r"),
@@ -170,7 +174,7 @@ def test_a_numeric_code_for_missing_matches_by_value_and_unlabels_a_row(read):
         ("", [], "file is empty"),
         (bytes(range(256)), [], "not text"),
         ("x,yield\n", [], "header but no rows"),
-        ("x yield\n1 2\n", [], "one column, 'x yield'.* pass --sep"),
+        ("x~yield\n1~2\n", [], "one column, 'x~yield'.* pass --sep"),
         (text().replace("yield", "yeild"), [], "no column 'yield'. Did you mean 'yeild'"),
         (text(), ["--aux=labs"], "no column 'labs'. Did you mean 'lab'"),
         (text().replace("flow", "site"), [], "Columns 1 and 2 are both named 'site'"),
@@ -284,3 +288,34 @@ def test_rows_between_two_ditto_marks_get_a_warning(read):
 def test_two_spellings_of_a_group_get_a_warning(read):
     with pytest.warns(TableWarning, match="'p01' and 'P01'"):
         read("a,patient,yield\n1,P01,1\n2,p01,2\n", "--group=patient")
+
+
+def test_numbers_that_are_lined_up_with_spaces_are_columns(read):
+    content = "".join(f"{n:3} {n * n - 5:8.1f}  {n / 4}  \n" for n in range(8, 14))
+    table = read(content, "--no-header", target="3")
+
+    assert table.main.to_dict("list") == {"1": [*range(8, 14)], "2": [59, 76, 95, 116, 139, 164]}
+    assert table.target.tolist() == [2, 2.25, 2.5, 2.75, 3, 3.25]
+    with pytest.raises(ValueError, match="--no-header"):
+        read(content, target="3")
+
+
+def test_spaces_within_the_only_column_do_not_divide_it(read):
+    with pytest.raises(ValueError, match="No main column"):
+        read("net yield\n1 200\n1 300\n2 400\n3 500\n", target="net yield")
+
+
+def test_a_strict_open_xml_workbook_gives_the_same_values(read, tmp_path):
+    book = openpyxl.Workbook(iso_dates=True)
+    for row in [HEADER, *ROWS]:
+        book.active.append(row)
+    book.save(usual := io.BytesIO())
+    with zipfile.ZipFile(usual) as parts, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as strict:
+        for name in parts.namelist():
+            xml = parts.read(name).decode().replace("<workbook ", '<workbook conformance="strict" ')
+            for kind in ("spreadsheetml", "officeDocument"):
+                old = f"schemas.openxmlformats.org/{kind}/2006"
+                xml = xml.replace(old, f"purl.oclc.org/ooxml/{kind}")
+            strict.writestr(name, xml)
+
+    assert_clean(read(tmp_path / "t.xlsx", "--aux=lab"))

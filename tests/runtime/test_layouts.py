@@ -179,3 +179,18 @@ def test_a_sheet_without_a_header_is_read(read, workbook):
     table = read(workbook(data=ROWS[1:]), "--no-header", target="4")
 
     np.testing.assert_array_equal(table.target, DATA["yield"])
+
+
+@pytest.mark.parametrize("word", ["Average", "Total"])
+@pytest.mark.parametrize("rows", [4, 30])
+@pytest.mark.parametrize("position", [0, -1])
+def test_a_row_that_is_only_named_like_a_summary_is_data(read, word, rows, position):
+    data = DATA[:rows].copy()
+    data.iloc[position, 0] = word
+
+    np.testing.assert_array_equal(read(csv(data)).target, data["yield"])
+
+
+def test_a_total_that_is_out_of_date_is_left_out(read):
+    with pytest.warns(TableWarning, match="Leaving out row 32, "):
+        assert_data(read(csv(DATA, summary("Total", DATA[:20]))))
