@@ -7,12 +7,16 @@ import pandas as pd
 
 from keras_fame_runtime._history import without_lags
 from keras_fame_runtime._messages import Remedy, quoted, warn
+from keras_fame_runtime._personal import is_identifier
 from keras_fame_runtime._reading.cells import as_floats, kind_of
-from keras_fame_runtime._schema import is_identifier
 from keras_fame_runtime._values import Numbers, check_precision, is_nines, warn_about_far_values
 from keras_fame_runtime._wild import Wild
 
 MAX_CLASSES = 1_000
+FEW_SHARE_IT = (
+    "Text that few rows share may be personal, so it is neither learnt nor stored. If it is not, "
+    "merge it into larger categories, or give each text a column of true and false."
+)
 
 _ENOUGH_GAPS = 5
 _UNLIKELY = 1e-4
@@ -59,7 +63,8 @@ def check_columns(
         if values.isna().all():
             warn(f"Column {quoted(name)} is empty.")
         elif is_identifier(values):
-            effect = "It is ignored." if kind_of(values) == "category" else "Consider dropping it."
+            is_text = kind_of(values) == "category"
+            effect = f"It is ignored. {FEW_SHARE_IT}" if is_text else "Consider dropping it."
             warn(f"Column {quoted(name)} looks like an identifier. {effect}")
         elif targets.ndim == 1 and _copies_target(values[has_label], targets[has_label], classes):
             warn(f"Column {quoted(name)} copies the target.", Remedy.NOT_MAIN)

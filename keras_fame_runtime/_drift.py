@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._messages import quoted
+from keras_fame_runtime._personal import disguised
 from keras_fame_runtime._reading.cells import as_floats
 from keras_fame_runtime._schema import Column, is_ignored
 
@@ -40,13 +41,13 @@ class Profile:
     def of(cls, column: Column, values: pd.Series) -> Self:
         gaps, known = round(float(values.isna().mean()), 4), values.dropna()
         if column.categories:
-            counts = known.value_counts()
+            counts = known.value_counts()[list(column.categories)]
             common = counts[counts >= max(_COMMON_SHARE * len(known), _COMMON_ROWS)] / len(known)
             return cls(gaps, common=common.round(4).to_dict())
         if column.kind not in ("number", "boolean") or known.empty:
             return cls(gaps)
         numbers = _sorted(known)
-        cuts = np.unique(np.quantile(numbers, _QUANTILES, method="nearest"))
+        cuts = disguised(np.unique(np.quantile(numbers, _QUANTILES, method="nearest")), known)
         shares = _cumulated(numbers, cuts).round(4).tolist()
         return cls(gaps, [float(str(cut)) for cut in cuts], *shares)
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._checks import check_classes, check_columns
+from keras_fame_runtime._checks import FEW_SHARE_IT, check_classes, check_columns
 from keras_fame_runtime._history import History
 from keras_fame_runtime._messages import Remedy, TableError, for_each_target, quoted, warn
+from keras_fame_runtime._personal import is_identifier
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_column, read_columns
 from keras_fame_runtime._reading.dates import default_last_year
 from keras_fame_runtime._reading.files import Layout, read_cells
@@ -21,7 +22,7 @@ from keras_fame_runtime._reading.names import find_columns, items, listed
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._reading.votes import with_shown_notation
-from keras_fame_runtime._schema import Column, check_size, is_identifier
+from keras_fame_runtime._schema import Column, check_size
 from keras_fame_runtime._target import read_target
 
 MIN_LABELLED = 10
@@ -262,7 +263,7 @@ def _informative(table: pd.DataFrame) -> pd.DataFrame:
         if values.isna().all():
             warn(f"Column {quoted(name)} is empty and is left out.")
         elif kind_of(values) == "category" and is_identifier(values):
-            warn(f"Column {quoted(name)} looks like an identifier and is left out.")
+            warn(f"Column {quoted(name)} looks like an identifier and is left out. {FEW_SHARE_IT}")
         else:
             continue
         useless.append(name)

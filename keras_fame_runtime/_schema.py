@@ -1,6 +1,5 @@
 """The columns that a model was trained on, and the float matrix that stands for them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from keras_fame_runtime._messages import quoted
+from keras_fame_runtime._personal import shared_texts
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_columns
 from keras_fame_runtime._reading.frames import to_pandas
 from keras_fame_runtime._reading.kinds import Kind
@@ -18,8 +18,6 @@ from keras_fame_runtime._reading.text import value_key
 MAX_CATEGORIES = 1_000
 MAX_VALUES = 200_000_000
 
-_ENOUGH_ROWS = 20
-
 
 @dataclass(frozen=True)
 class Column:
@@ -29,7 +27,8 @@ class Column:
         name: Its name in the training table.
         kind: `"number"`, `"boolean"` (0 or 1), `"date"` (Unix seconds), `"time"` (seconds since
             midnight) or `"category"` (its position).
-        categories: The texts seen in training, sorted. A category column with none is ignored.
+        categories: The texts that enough training rows shared, sorted. A category column with none
+            is ignored.
     """
 
     name: str
@@ -37,25 +36,15 @@ class Column:
     categories: Sequence[str] = ()
 
 
-def is_identifier(values: pd.Series) -> bool:
-    """Whether a column names its rows: text that hardly repeats, a count, or a numeric ID."""
-    present = values.dropna()
-    if len(present) < _ENOUGH_ROWS:
-        return False
-    if kind_of(values) == "category":
-        return present.nunique() >= 0.95 * len(present)
-    if kind_of(values) != "number" or (present.to_numpy() % 1).any():
-        return False
-    named_so = re.search(r"(\b|_)(id|Id|ID)$|[a-z](Id|ID)$", str(values.name)) is not None
-    return present.is_unique and (named_so or present.max() - present.min() < 1.25 * len(present))
-
-
-def describe(table: pd.DataFrame) -> list[Column]:
+def describe(table: pd.DataFrame, groups: np.ndarray | None = None) -> list[Column]:
     """The columns of a table that `read_columns` returned."""
-    return [
-        Column(name, kind_of(values) if values.notna().any() else "category", _categories(values))
-        for name, values in table.items()
-    ]
+
+    def column(name: str, values: pd.Series) -> Column:
+        if kind_of(values) == "category":
+            return Column(name, "category", shared_texts(values, groups))
+        return Column(name, kind_of(values) if values.notna().any() else "category")
+
+    return [column(name, values) for name, values in table.items()]
 
 
 def check_size(table: pd.DataFrame) -> None:
@@ -117,9 +106,3 @@ def _in_trained_spelling(values: pd.Series, categories: Sequence[str]) -> pd.Ser
     trained = {text: same[0] for text, same in found.items() if len(same) == 1}
     texts = pd.Categorical([trained.get(text, text) for text in values.cat.categories])
     return pd.Series(texts.take(values.cat.codes, allow_fill=True), values.index, name=values.name)
-
-
-def _categories(values: pd.Series) -> tuple[str, ...]:
-    if kind_of(values) != "category" or is_identifier(values):
-        return ()
-    return tuple(sorted(values.dropna().unique()))

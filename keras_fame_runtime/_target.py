@@ -11,9 +11,9 @@ from keras_fame_runtime._reading.kinds import Kind
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.numbers import lead_of_points, mark_for
 from keras_fame_runtime._reading.text import MISSING_WORDS, TEXT, matches
-from keras_fame_runtime._schema import is_identifier
 
 _FEW_VALUES = 10
+_ENOUGH_ROWS, _NEARLY_ALL = 20, 0.95
 
 
 def read_target(
@@ -48,7 +48,7 @@ def read_target(
         return texts.str.replace("[.,].*", "", regex=True).astype("Int64").astype(object), True
     if kind_of(values) == "boolean":  # Keep the file's spelling, but only one for each value.
         texts = texts.groupby(values).transform("first")
-    elif kind_of(values) == "category" and is_identifier(values):
+    elif kind_of(values) == "category" and _hardly_repeats(values.dropna()):
         raise TableError(
             f"The target {quoted(cells.name)} is text that hardly repeats, so it is neither "
             "classes nor numbers.",
@@ -64,6 +64,10 @@ def read_target(
 
 def _as_written(cells: pd.Series, notation: Notation) -> pd.Series:
     return read_column(cells, notation, "category").astype(object).astype(TEXT)
+
+
+def _hardly_repeats(labels: pd.Series) -> bool:
+    return len(labels) >= _ENOUGH_ROWS and labels.nunique() >= _NEARLY_ALL * len(labels)
 
 
 def _are_few_and_whole(numbers: pd.Series) -> bool:

@@ -112,7 +112,8 @@ class Doubts:
                 found[column.name, "out of range"] = flagged & ~empty
             elif (unseen := ~empty & ~values.isin(column.categories).to_numpy()).any():
                 found[column.name, "unseen"] = unseen
-                notes.append(f"{first_cell(values[unseen])} was not seen in training.")
+                cell = first_cell(values[unseen])
+                notes.append(f"{cell} was not seen in training, or only in a few rows.")
         found[None, ""] = (flags[:, -1] > 0.5) & ~np.any(list(found.values()), axis=0)
         present = {cause: rows for cause, rows in found.items() if rows.any()}
         causes = pd.DataFrame(dict(enumerate(present.values())), table.index, dtype=bool)

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from keras_fame_runtime._personal import is_identifier
 from keras_fame_runtime._reading.cells import as_floats, kind_of
-from keras_fame_runtime._schema import is_identifier
 
 _ENOUGH_ROWS = 10
 _ENOUGH_VALUES = 10

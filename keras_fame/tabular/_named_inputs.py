@@ -40,7 +40,7 @@ def as_named_columns(
 
 def _codes(texts: Tensor, column: Column) -> Tensor:
     # No category is empty, so that token can stand for all unknown ones, at position 0.
-    lookup = keras.layers.StringLookup(vocabulary=list(column.categories), oov_token="")
+    lookup = keras.layers.StringLookup(vocabulary=["", *column.categories], oov_token="")
     codes = ops.subtract(ops.cast(lookup(_Strip()(texts)), "float32"), 1.0)
     return ops.where(ops.less(codes, 0.0), np.nan, codes)
 

@@ -38,7 +38,7 @@ class Table:
         # A category that only an uninformative row has is as good as unseen.
         self.columns = [
             dataclasses.replace(column, categories=seen.categories)
-            for column, seen in zip(every_column, describe(data.main), strict=True)
+            for column, seen in zip(every_column, describe(data.main, data.groups), strict=True)
         ]
         self.matrix = to_matrix(data.main, self.columns)
         task = data.task.scaled_to(data.targets[data.has_label])
