@@ -21,7 +21,7 @@ from keras_fame_runtime._reading.summaries import without_summaries
 from keras_fame_runtime._roles import Roles
 from keras_fame_runtime._schema import Column, select, to_matrix
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FILE = "table.json"
 
 

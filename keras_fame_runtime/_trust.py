@@ -28,10 +28,13 @@ class Calibration:
     Attributes:
         scores: For each target, those distances in ascending order, with the served bound at 1.
         observations: How many independent ones they hold: rows, groups or stretches of time.
+        limits: For each target, the floor and the ceiling of its bounds, or `None` for either.
+            Format 2 has none.
     """
 
     scores: Sequence[Sequence[float]]
     observations: int
+    limits: Sequence[Sequence[float | None]] = ()
 
     def quantile(self, coverage: float) -> np.ndarray:
         """Each target's conformal quantile, or its largest score if there are too few."""
@@ -43,7 +46,13 @@ class Calibration:
         """A checked model's `lower` and `upper` at a coverage that has passed `check`."""
         prediction, bounds = outputs["prediction"], (outputs["lower"], outputs["upper"])
         more = self.quantile(coverage).astype(prediction.dtype) - 1
-        return [bound + more * (bound - prediction) for bound in bounds]
+        lower, upper = (bound + more * (bound - prediction) for bound in bounds)
+        floor, ceiling = np.array(self.limits or [(None, None)], prediction.dtype).T
+        # A bound at its limit may have lain far beyond it, so a smaller coverage leaves it there.
+        return [
+            np.where(bounds[0] <= floor, floor, np.fmax(lower, floor)),
+            np.where(bounds[1] >= ceiling, ceiling, np.fmin(upper, ceiling)),
+        ]
 
     def allows(self, coverage: float) -> bool:
         return len(self.scores[0]) >= _labels_needed(coverage)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -156,6 +157,8 @@ def read_data(
 
 
 def as_targets(y: Any) -> np.ndarray:
+    if issparse(y):
+        raise TypeError("y is a sparse matrix, but dense data is required. Pass y.toarray().")
     y = y.to_numpy() if isinstance(y, pd.Series | pd.DataFrame) else y
     # A list that mixes text with NaN would otherwise turn the NaN into a class named "nan".
     return np.asarray(y, object if isinstance(y, list) and pd.isna(y).any() else None)

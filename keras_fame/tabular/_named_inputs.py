@@ -40,7 +40,8 @@ def as_named_columns(
 
 def _codes(texts: Tensor, column: Column) -> Tensor:
     # No category is empty, so that token can stand for all unknown ones, at position 0.
-    lookup = keras.layers.StringLookup(vocabulary=["", *column.categories], oov_token="")
+    vocabulary = list(column.categories) or [" "]  # A lookup needs one, and no stripped text is it.
+    lookup = keras.layers.StringLookup(vocabulary=vocabulary, oov_token="")
     codes = ops.subtract(ops.cast(lookup(_Strip()(texts)), "float32"), 1.0)
     return ops.where(ops.less(codes, 0.0), np.nan, codes)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from keras_fame_runtime.internal import History, Notation, Target
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The first release's pickles state none."""
 
 # For each such attribute, the way to plain values and back.

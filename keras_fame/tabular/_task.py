@@ -12,6 +12,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import clone
 
 from keras_fame._types import Tensor
+from keras_fame.tabular._limits import limits_of
 
 Answer = Callable[[np.ndarray], np.ndarray]
 """From rows to answers."""
@@ -94,6 +95,10 @@ class Task(abc.ABC):
         """The difference between answers that a served model's float32 rounding can hide."""
         return np.zeros(self.outputs)
 
+    def limits(self) -> list[tuple[float | None, float | None]]:
+        """Each output's floor and ceiling, if its labels showed any."""
+        return []
+
     def to_output(self, answers: np.ndarray) -> np.ndarray:
         """Answers as a served model would give them."""
         return answers
@@ -127,8 +132,8 @@ class Task(abc.ABC):
         """A correction of answers that are too sure or too timid on rows they did not see."""
 
     @abc.abstractmethod
-    def fit_estimator(self, estimator: Any, x: np.ndarray, truth: np.ndarray, **fit: Any) -> Answer:
-        """Fit a copy of a scikit-learn estimator."""
+    def fit_estimator(self, estimator: Any, x: np.ndarray, y: np.ndarray, **fit: Any) -> Answer:
+        """Fit a copy of a scikit-learn estimator to targets, in the user's own units or labels."""
 
     @abc.abstractmethod
     def output(self, scores: Tensor, name: str) -> Tensor:
@@ -137,10 +142,12 @@ class Task(abc.ABC):
 
 @dataclass(frozen=True, eq=False)
 class Regression(Task):
-    """Numbers, which train standardized."""
+    """Numbers, which train standardized, and are served between a floor and a ceiling."""
 
     mean: np.ndarray
     spread: np.ndarray
+    floor: np.ndarray
+    ceiling: np.ndarray
 
     is_coarse, has_intervals, teaches_itself = False, True, False
     judged_by = metric = "RMSE"
@@ -150,7 +157,8 @@ class Regression(Task):
     @classmethod
     def of(cls, targets: np.ndarray) -> Self:
         values = targets.reshape(len(targets), -1)
-        return cls(values.mean(axis=0), values.std(axis=0))
+        floor, ceiling = np.array([limits_of(column) for column in values.T], "float32").T
+        return cls(values.mean(axis=0), values.std(axis=0), floor, ceiling)
 
     def __post_init__(self) -> None:
         vars(self).update(outputs=len(self.mean), free_outputs=len(self.mean))
@@ -186,8 +194,14 @@ class Regression(Task):
     def resolution(self) -> np.ndarray:
         return 2e-7 * (5 + np.abs(self.mean) / np.where(self.spread > 0, self.spread, np.inf))
 
+    def limits(self) -> list[tuple[float | None, float | None]]:
+        def finite(limit: float) -> float | None:
+            return float(limit) if np.isfinite(limit) else None
+
+        return list(zip(map(finite, self.floor), map(finite, self.ceiling), strict=True))
+
     def to_output(self, answers: np.ndarray) -> np.ndarray:
-        return self.mean + self.spread * answers
+        return np.clip(self.mean + self.spread * answers, self.floor, self.ceiling)
 
     def error(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
         squares = self.row_losses(self.spread * answers, self.spread * truth)
@@ -211,13 +225,16 @@ class Regression(Task):
     def calibration(self, answers: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Answer:
         return self.answers
 
-    def fit_estimator(self, estimator: Any, x: np.ndarray, truth: np.ndarray, **fit: Any) -> Answer:
-        models = [_fitted(estimator, x, column, fit) for column in truth.T]
-        return lambda rows: np.column_stack([model.predict(rows) for model in models])
+    def fit_estimator(self, estimator: Any, x: np.ndarray, y: np.ndarray, **fit: Any) -> Answer:
+        models = [_fitted(estimator, x, column, fit) for column in y.reshape(len(y), -1).T]
+        return lambda rows: self.encode(np.column_stack([each.predict(rows) for each in models]))
 
     def output(self, scores: Tensor, name: str) -> Tensor:
-        scale, offset = self.spread.tolist(), self.mean.tolist()
-        return keras.layers.Rescaling(scale, offset, name=name)(scores)
+        values = keras.layers.Rescaling(self.spread.tolist(), self.mean.tolist())(scores)
+        for hold, limit in ((keras.ops.maximum, self.floor), (keras.ops.minimum, self.ceiling)):
+            if np.isfinite(limit).any():
+                values = hold(values, np.nan_to_num(limit))  # JSON has no infinity.
+        return keras.layers.Identity(name=name)(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,12 +320,15 @@ class Classification(Task):
         shares = np.average(truth, axis=0, weights=weights) + _LEAST_PROBABILITY
         return _sharpened(lambda p: self.scores(p) - np.log(shares), answers, truth, weights, 0.2)
 
-    def fit_estimator(self, estimator: Any, x: np.ndarray, truth: np.ndarray, **fit: Any) -> Answer:
-        seen, labels = np.unique(truth.argmax(axis=1), return_inverse=True)
+    def fit_estimator(self, estimator: Any, x: np.ndarray, y: np.ndarray, **fit: Any) -> Answer:
+        seen, numbers = np.unique(y, return_inverse=True)
         spread_out = np.eye(self.outputs)[seen]
         if len(seen) == 1:
             return lambda rows: spread_out.repeat(len(rows), axis=0)
-        model = _fitted(estimator, x, labels, fit)
+        try:
+            model = _fitted(estimator, x, self.classes[y], fit)
+        except ValueError:  # XGBoost takes only classes that are numbered from 0.
+            model = _fitted(estimator, x, numbers, fit)
         return lambda rows: model.predict_proba(rows) @ spread_out
 
     def output(self, scores: Tensor, name: str) -> Tensor:

@@ -129,9 +129,9 @@ def test_many_numbers_with_a_unit_or_limit_are_refused(read, form):
 )
 def test_what_may_be_measures_or_categories_gets_a_warning_until_it_is_said(read, cells):
     with pytest.warns(TableWarning, match=r"'x', row 2: .* not a plain number.*--categorical"):
-        read(table(x=cells * 2))
+        read(table(x=cells * 5))
 
-    assert read(table(x=cells * 2), "--categorical=x").main["x"].tolist() == cells * 2
+    assert read(table(x=cells * 5), "--categorical=x").main["x"].tolist() == cells * 5
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_what_may_be_measures_or_categories_gets_a_warning_until_it_is_said(read
     ],
 )
 def test_categories_with_digits_get_no_warning(read, cells):
-    assert read(table(x=cells * 2)).main["x"].tolist() == cells * 2
+    assert read(table(x=cells * 5)).main["x"].tolist() == cells * 5
 
 
 @pytest.mark.parametrize(

@@ -20,11 +20,11 @@ def stored(values, name="x", groups=None):
 @pytest.mark.parametrize(
     ("values", "kept"),
     [
-        ([f"Ann {chr(0x100 + n)}" for n in PERSON], ()),
+        ([f"Ann {chr(0x4E00 + n)}" for n in PERSON], ()),
         ([f"p{n // 40}@example.org" for n in range(ROWS)], ()),
         (["rang her son", "no answer", *[None] * 98], ()),
         (["north"] * 90 + ["south"] * 5 + ["Mrs Smith's farm"] * 4, ("north", "south")),
-        (["none"] * 30 + ["a regular"] * 9 + [f"Ann {chr(0x100 + n)}" for n in PERSON], ("none",)),
+        (["none"] * 30 + ["a regular"] * 9 + [f"Ann {chr(0x4E00 + n)}" for n in PERSON], ("none",)),
         (["a", "b", "c"] * 4, ("a", "b", "c")),
     ],
 )

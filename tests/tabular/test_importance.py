@@ -11,7 +11,7 @@ from keras_fame.tabular._data import Data
 from keras_fame.tabular._task import Regression
 from keras_fame_runtime.internal import Column, Notation
 
-TASK = Regression(np.zeros(1), np.ones(1))
+TASK = Regression.of(np.array([-1.0, 1.0]))
 
 
 def measured(rows, columns, seed):

@@ -113,7 +113,7 @@ class Peer:
 
         def fitted(model: Any, rows: np.ndarray | slice) -> Answer:
             weighted = {"sample_weight": weights[rows]} if np.ptp(weights) else {}
-            return task.fit_estimator(model, x[rows], truth[rows], **weighted)
+            return task.fit_estimator(model, x[rows], data.targets[rows], **weighted)
 
         def loss(model: Any) -> float:
             total = 0.0

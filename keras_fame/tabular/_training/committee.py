@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from keras_fame.tabular._training import members
@@ -195,7 +195,7 @@ class Sitting:
                 self._progress(done / len(seats))
                 for number in range(len(self.splits)):
                     is_asked = _Role.FINAL in seat.role and (number == 1 or not self.refits)
-                    yield joblib.delayed(_attempt)(
+                    yield delayed(_attempt)(
                         seat.member,
                         self._examples(seat, number),
                         seat.view.x,
@@ -205,7 +205,7 @@ class Sitting:
                     )
 
         with threadpool_limits(1, "blas"):
-            results = iter(joblib.Parallel(self.n_jobs, prefer="threads")(jobs()))
+            results = iter(Parallel(self.n_jobs, prefer="threads")(jobs()))
         votes = {}
         for seat in seats:
             parts = [next(results) for _ in self.splits]
@@ -231,6 +231,7 @@ class Sitting:
             view.is_aux,
             self.labels,
             self.seed + number,
+            None if rows.targets is None else rows.targets[used],
         )
 
     def _leave_out(self, name: str, cause: str) -> None:

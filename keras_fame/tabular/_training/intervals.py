@@ -68,7 +68,7 @@ class Intervals:
         )
         self._sides = (sides * served + unseen.task.resolution()).astype("float32")
         stored = (scores[:, kept] / served[:, None]).round(4)
-        self.calibration = Calibration(stored.tolist(), observations)
+        self.calibration = Calibration(stored.tolist(), observations, unseen.task.limits())
 
     def __call__(self, signs: Signs, at_risk: Tensor) -> tuple[Tensor, Tensor]:
         """Return standardized bounds. `at_risk` is what the row's unfamiliar values are worth."""

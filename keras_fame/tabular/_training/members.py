@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import ThreadpoolController
 
 from keras_fame.tabular._task import Answer, Task
@@ -37,6 +38,7 @@ class Examples:
         is_reading: Whether each feature is a measured number.
         is_aux: Whether each feature is auxiliary.
         labels: How many true labels stand behind `y`.
+        targets: The labels as `Data` has them, for a member that learns from those alone.
     """
 
     task: Task
@@ -49,6 +51,7 @@ class Examples:
     is_aux: np.ndarray
     labels: int
     seed: int
+    targets: np.ndarray | None = None
 
     def sample(self, most: int) -> Self:
         """At most this many rows, in random order, in float64 and with weights of mean 1."""
@@ -167,7 +170,15 @@ def seated(estimator: Any) -> Member:
     """A user's scikit-learn estimator, which learns from true labels only."""
 
     def fit(examples: Examples) -> Answer:
-        weighted = {"sample_weight": examples.weights} if np.ptp(examples.weights) else {}
-        return examples.task.fit_estimator(estimator, examples.x, examples.y, **weighted)
+        task, x, y, weights = examples.task, examples.x, examples.targets, examples.weights
+        assert y is not None
+        if not np.ptp(weights):
+            return task.fit_estimator(estimator, x, y)
+        if has_fit_parameter(estimator, "sample_weight"):
+            return task.fit_estimator(estimator, x, y, sample_weight=weights)
+        # Systematic resampling: each row is repeated in proportion to its weight.
+        totals = np.cumsum(weights, dtype=float)
+        rows = totals.searchsorted((np.arange(len(x)) + 0.5) * totals[-1] / len(x))
+        return task.fit_estimator(estimator, x[rows], y[rows])
 
     return fit

@@ -31,6 +31,7 @@ class Rows:
         is_grouped: Whether they are whole groups, of which one fold may hold too few.
         time: Each row's time, if it is known.
         gap: Rows within this much time of each other give away each other's answers.
+        targets: The labels as `Data` has them, for the user's estimators.
     """
 
     task: Task
@@ -44,6 +45,7 @@ class Rows:
     is_grouped: bool
     time: np.ndarray | None = None
     gap: float = 0
+    targets: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.features)

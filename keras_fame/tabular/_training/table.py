@@ -64,6 +64,7 @@ class Table:
             is_ordered and data.groups is not None,
             data.time,
             data.gap if is_ordered else 0,
+            data.targets,
         )
         self.envelope = Envelope(self.rows.features, self.encoder.is_reading)
         self.components = Components.of(self.rows.features, self.encoder.is_reading)
