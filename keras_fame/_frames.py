@@ -12,8 +12,15 @@ def column_names(values: Any) -> list[str] | None:
     return None if names is None else [str(name) for name in names]
 
 
+def is_sparse(values: Any) -> bool:
+    """Return whether `values` is one of SciPy's sparse matrices or arrays."""
+    return hasattr(values, "toarray")
+
+
 def as_array(values: Any) -> np.ndarray:
     """Return `values` as an array: of floats with NaN for gaps, if it mixes kinds of number."""
+    if is_sparse(values):
+        raise TypeError("An input is a sparse matrix, but arrays must be dense. Call `toarray()`.")
     array = np.asarray(values)
     if array.dtype != object or all(isinstance(v, str | bytes) for v in array.flat):
         return array

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_fame._frames import as_array
+from keras_fame._frames import as_array, is_sparse
 from keras_fame._labels import hold_out, label_masks
 from keras_fame._types import Nest, Tensor
 from keras_fame.percolation._batch import as_bundle, is_bundle, per_row
@@ -21,7 +21,8 @@ _SHARED = -1
 
 
 def is_array_input(x: Nest) -> bool:
-    return all(hasattr(leaf, "__array__") for leaf in keras.tree.flatten(as_bundle(x)["main"]))
+    leaves = keras.tree.flatten(as_bundle(x)["main"])
+    return all(hasattr(leaf, "__array__") or is_sparse(leaf) for leaf in leaves)
 
 
 def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:

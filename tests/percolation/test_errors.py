@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy.sparse import csr_matrix
 
 import keras_fame
 from tests.percolation.helpers import assert_trained, fit, make, table
@@ -79,6 +80,12 @@ def test_a_generator_is_refused():
 def test_bad_settings_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         make(**arguments)
+
+
+@pytest.mark.parametrize("key", INPUTS)
+def test_a_sparse_matrix_is_refused_as_one(key):
+    with pytest.raises(TypeError, match=r"sparse matrix.*toarray"):
+        make().fit(INPUTS | {key: csr_matrix(INPUTS[key])}, Y)
 
 
 def test_a_function_is_no_network():

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_matrix
 
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 from keras_fame_runtime import TableWarning
@@ -162,7 +163,7 @@ def test_a_suspect_column_gets_the_only_warning(estimator, y, column, warning):
         (FaMeClassifier(), {"X": np.ones((2002, 1)), "y": [*range(1001)] * 2}, "1,001 classes"),
         (
             FaMeRegressor(),
-            {"X": pd.DataFrame({"c": [f"c{i}" for i in range(1001)] * 2}), "y": np.ones(2002)},
+            {"X": pd.DataFrame({"c": [f"c{i}" for i in range(1001)] * 5}), "y": np.ones(5005)},
             "'c' has 1,001 categories",
         ),
         (
@@ -177,3 +178,11 @@ def test_a_faulty_argument_is_refused_before_training(capsys, estimator, argumen
         estimator.set_params(verbose=1).fit(**{"X": X, "y": Y, **arguments})
 
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["X", "y", "aux"])
+def test_a_sparse_matrix_is_refused_as_one(name):
+    arguments = dict.fromkeys(["X", "y", "aux"], np.eye(30, 2))
+
+    with pytest.raises(TypeError, match=f"(?i)(sparse.* {name},|{name} is a sparse).*toarray"):
+        FaMeRegressor().fit(**arguments | {name: csr_matrix(arguments[name])})

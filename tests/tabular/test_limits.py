@@ -44,7 +44,8 @@ def test_predictions_and_bounds_respect_each_target_s_limits(model, coverage):
     lower, upper = pickle.loads(pickle.dumps(model)).predict_interval(X[200:], coverage)
 
     for values in (lower, model.predict(X[200:]), upper):
-        assert values[:, 0].min() >= 0 and values[:, 1].max() <= 100 and values[:, 2].min() < 0
+        assert values[:, 0].min() >= 0 > values[:, 2].min()
+        assert values[:, 1].max() <= 100
     assert ((lower <= Y[200:]) & (upper >= Y[200:])).mean(axis=0).min() > coverage - 0.07
 
 
