@@ -68,7 +68,10 @@ def _about_the_log(tables: "list[TrainingTable]") -> Iterator[str]:
         return
     if history.time:
         unit = "" if history.in_seconds else f" in {quoted(*history.time)}"
-        yield f"A step is {history.span(1)}{unit}."
+        skipped = " The days or hours that the log always skips do not count." * bool(
+            history.closed
+        )
+        yield f"A step is {history.span(1)}{unit}.{skipped}"
     else:
         yield "Without --time, rows are taken to be in order and one step apart."
     if history.lags:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 _FLAGS = {
     "CATEGORICAL": "Write plain numbers, or pass the column to --categorical.",
+    "COARSE_TIME": "Train with a clock, as in --time Date,Time, or merge such rows into one.",
     "DATE_ORDER": "Pass --dates day-first or --dates month-first.",
     "DECIMAL": "Pass --decimal . or --decimal ,",
     "DROP": "Pass it to --drop.",

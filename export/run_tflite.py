@@ -21,6 +21,7 @@ import sys
 import threading
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ FORMAT_VERSION = 2
 
 _BATCH_ROWS = 256
 _MOST_REPEATS = 0.1
+_WEEK, _FIRST_MONDAY = 7 * 86_400, 4 * 86_400
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MISSING = {"na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 _EXPECTED = {
@@ -198,44 +201,100 @@ def _each(rows: list[Any], read: Callable[..., Any], *arguments: Any) -> list[An
 
 
 def _earlier_rows(rows: list[Any], history: Any, missing: list[str]) -> dict[int, np.ndarray]:
-    """For each lag, the position of each row's latest reading as of that long before, or -1."""
+    """For each lag, the position of each row's reading from that long before, or -1."""
     units: dict[str, list[tuple[float, int]]] = {}
-    for position, (unit, moment) in enumerate(_each(rows, _place, history, missing)):
+    places = _each(rows, _place, history, missing)
+    start = min((moment for _, moment in places if moment is not None), default=0)
+    for position, (unit, moment) in enumerate(places):
         if unit is not None and moment is not None:
             log = units.setdefault(unit, [])
-            log.append((moment if history["time"] else len(log), position))
+            log.append((float(moment - start) if history["time"] else len(log), position))
     if sum(len(log) - len(dict(log)) for log in units.values()) > _MOST_REPEATS * len(rows):
         raise ValueError(f"Many rows of one unit share their {history['time']}. Give each its own.")
-    step, younger = history["step"], history["steps_younger"]
+    if not history["time"]:
+        _check_order([[rows[position] for _, position in log] for log in units.values()])
+    step, younger, older = (history[key] for key in ("step", "steps_younger", "steps_older"))
     earlier = {lag: np.full(len(rows), -1) for lag in history["lags"]}
     for log in map(sorted, units.values()):
+        moments, readings = zip(*dict(log).items(), strict=True)
         for (moment, position), lag in itertools.product(log, earlier):
-            latest = moment + (younger - lag) * step
-            found = bisect.bisect_right(log, (latest, len(rows))) - 1
-            if found >= 0 and latest - log[found][0] <= (younger + history["steps_older"]) * step:
-                earlier[lag][position] = log[found][1]
+            wanted = moment - lag * step
+            first = bisect.bisect_left(moments, wanted - older * step)
+            if fitting := range(first, bisect.bisect_right(moments, wanted + younger * step)):
+                nearest = min((abs(moments[each] - wanted), each) for each in fitting)[1]
+                earlier[lag][position] = readings[nearest if history.get("even") else fitting[-1]]
     return earlier
 
 
-def _place(row: Mapping[str, Any], history: Any, missing: list[str]) -> tuple[Any, float | None]:
-    """Return a row's unit and its time, with `None` for a missing one."""
+def _check_order(logs: list[list[Any]]) -> None:
+    """Without a time, rows that come newest first would take their lags from the future."""
+    steps: dict[str, list[bool]] = {}
+    for before, after in itertools.chain.from_iterable(map(itertools.pairwise, logs)):
+        for name in before.keys() & after.keys():
+            then, now = str(before[name]), str(after[name])
+            if then != now and all(re.match(r"\d{4}-\d\d-\d\d", text) for text in (then, now)):
+                steps.setdefault(name, []).append(now < then)
+    for name, back in steps.items() if all(map(any, steps.values())) else ():
+        if len(back) >= 5 and np.mean(back) >= 0.9:
+            raise ValueError(f"{name!r} goes back in time. Sort the rows, oldest first.")
+
+
+def _place(row: Mapping[str, Any], history: Any, missing: list[str]) -> tuple[Any, Fraction | None]:
+    """Return a row's unit and its time without the closed hours. `None` is a missing one."""
     group, time = history["group"], [{"name": name} for name in history["time"]]
     unit = "" if group is None else _texts(row, [{"name": group}], missing)[0]
     texts = _texts(row, time, missing)
     if any(text is None or text.lower() in _MISSING for text in texts):
         return unit, None
+    form = history.get("time_form", "")
     try:
-        return unit, _moment(texts, history["in_seconds"])
+        moment = _moment(_with_iso_date(texts, form), history["in_seconds"])
     except ValueError:
         expected = "an ISO date and time" if history["in_seconds"] else "a number"
-        raise _unreadable(" ".join(texts), history["time"], expected) from None
+        raise _unreadable(" ".join(texts), history["time"], form or expected) from None
+    weeks, within = divmod(moment - _FIRST_MONDAY, _WEEK)
+    for start, end in history.get("closed", []):
+        if start <= within < end:
+            return unit, None
+        moment -= Fraction(end - start) * (weeks + (within >= end))
+    return unit, moment
 
 
-def _moment(texts: list[Any], in_seconds: bool) -> float:
+def _with_iso_date(texts: list[Any], form: str) -> list[Any]:
+    """Rewrite a date in the form of the training log, such as YYYYMM, or year and month."""
+    texts = texts[:1] + [
+        str(_MONTHS.index(x[:3].lower()) + 1) if x[:3].lower() in _MONTHS else x for x in texts[1:]
+    ]
+    if form == "Mon-YY" and (found := re.fullmatch(r"([A-Za-z]{3})\D*(\d\d)", texts[0])):
+        day = datetime.date(2000 + int(found[2]), _MONTHS.index(found[1].lower()) + 1, 1)
+        is_past = day.year > datetime.date.today().year + 10
+        return [str(day.replace(day.year - 100 * is_past)), *texts[1:]]
+    if not (form and re.fullmatch(r"[\d.]+", texts[0])):
+        return texts
+    first, *others = texts
+    first = str(round(float(first) * (100 if "." in form else 1)))
+    if form.startswith("YYYYMMDD") and len(first) == len(form):
+        return [f"{first[:8]}T{first[8:]:0<6}", *others]
+    year, part, form = (
+        int(first[:4]),
+        int(first[4:] or float("".join(others))),
+        form.replace(".", ""),
+    )
+    if form == "YYYYWW" and part <= 53:
+        day = datetime.date.fromisocalendar(year, 1, 1) + datetime.timedelta(weeks=part - 1)
+    elif form == "YYYYDDD" and 1 <= part <= 366:
+        day = datetime.date(year, 1, 1) + datetime.timedelta(part - 1)
+    else:
+        day = datetime.date(year, {"YYYYQ": 3 * part - 2, "YYYYMM": part}.get(form, 0), 1)
+    return [str(day), *(others if first[4:] else [])]
+
+
+def _moment(texts: list[Any], in_seconds: bool) -> Fraction:
     """Add up a date and a time of day or an hour, or the year, month, day and so on."""
     if len(texts) > 2:
         day = datetime.datetime(*map(int, texts[:3]), tzinfo=datetime.UTC).timestamp()
-        return day + sum(int(x) * size for x, size in zip(texts[3:], (3600, 60, 1), strict=False))
+        clock = zip(texts[3:], (3600, 60, 1), strict=False)
+        return Fraction(day + sum(int(x) * size for x, size in clock))
 
     def part(text: str) -> float:
         if len(texts) == 2 and (hour := re.fullmatch(r"([01]?\d|2[0-4])(:00)*", text)):
@@ -245,7 +304,10 @@ def _moment(texts: list[Any], in_seconds: bool) -> float:
                 return _seconds_since_midnight(text)
         return _encode(text, {"kind": "date" if in_seconds else "number"})
 
-    return sum(map(part, texts))
+    # A float of Unix seconds cannot hold all the digits after the point.
+    decimals = re.compile(r"(?<=:\d\d:\d\d)\.\d+")
+    whole = (Fraction(part(decimals.sub("", text))) for text in texts)
+    return sum([*whole, *map(Fraction, decimals.findall(" ".join(texts)))], Fraction())
 
 
 def _encode_row(row: Mapping[str, Any], columns: list[Any], missing: list[str]) -> list[float]:

@@ -8,9 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._messages import Remedy, quoted, warn
+from keras_fame_runtime._calendar import Closed, longest_span
+from keras_fame_runtime._messages import quoted, warn
+from keras_fame_runtime._order import check_order
 from keras_fame_runtime._reading import limits
 from keras_fame_runtime._reading.cells import kind_of, read_column
+from keras_fame_runtime._reading.frames import with_index
 from keras_fame_runtime._reading.moments import read_moments
 from keras_fame_runtime._reading.names import find_columns, name_key
 from keras_fame_runtime._reading.notation import Notation
@@ -31,6 +34,10 @@ class History:
         sources: The main columns that have lags.
         time: The columns that hold the time. Without any, rows are in order and one step apart.
         group: The column that holds the unit.
+        time_form: How the time writes dates that look like something else, such as "YYYYMM".
+        closed: The hours of the week that the log skips. Steps do not count them.
+        even: Whether rows come at whole steps. A lag is then the row at its step, or is missing.
+            Otherwise it is the latest reading as of that time.
     """
 
     lags: Sequence[int] = ()
@@ -40,11 +47,15 @@ class History:
     sources: Sequence[str] = ()
     time: Sequence[str] = ()
     group: str | None = None
+    time_form: str = ""
+    closed: Closed = ()
+    even: bool = False
 
     def measured(self, main: pd.DataFrame, timeline: Timeline) -> Self:
-        """With the step and the sources of this table, unless an earlier training fixed them."""
+        """With this table's calendar, step and sources, unless an earlier training fixed them."""
         if self.step:
             return self
+        timeline = timeline.without(closed := timeline.closed_hours())
         if (step := timeline.step()) is None:
             raise ValueError("No unit has rows at two times, so none has a past or a future.")
         sources = [name for name, x in main.items() if self.lags and _has_past(x, timeline.units)]
@@ -59,7 +70,7 @@ class History:
             )
         measured = replace(self, step=step, in_seconds=timeline.in_seconds, sources=sources)
         check_unused(list(measured.lagged()), main.columns)
-        return measured
+        return replace(measured, closed=closed, even=timeline.is_even(step))
 
     def lagged(self) -> dict[str, tuple[str, int]]:
         """The source and the lag of each column that the lags add, by its name."""
@@ -67,37 +78,50 @@ class History:
 
     def with_lags(self, main: pd.DataFrame, timeline: Timeline) -> tuple[pd.DataFrame, np.ndarray]:
         """These columns and their lags, and whether each row lacks a row for any lag."""
-        if not self.time:
-            _warn_about_order(main, timeline.units)
-        earlier = {lag: timeline.earlier(lag, self.step) for lag in self.lags}
+        timeline = timeline.without(self.closed)
+        earlier = {
+            lag: timeline.nearest(-lag, self.step)
+            if self.even
+            else timeline.earlier(lag, self.step)
+            for lag in self.lags
+        }
         added = {
             x: taken(main[name], earlier[lag]).array for x, (name, lag) in self.lagged().items()
         }
         is_short = np.any([np.zeros(len(main), bool), *(x < 0 for x in earlier.values())], axis=0)
         return pd.concat([main, pd.DataFrame(added, main.index)], axis="columns"), is_short
 
+    def later(self, timeline: Timeline, steps: int) -> np.ndarray:
+        """The position of the row that many steps after each, or -1."""
+        return timeline.without(self.closed).nearest(steps, self.step)
+
     def timeline(self, cells: pd.DataFrame, notation: Notation) -> Timeline:
-        """That of a table's cells."""
+        """That of a table's cells, or of a frame's index."""
+        cells = with_index(cells, *self.time) if len(self.time) == 1 else with_index(cells)
         placing = [*self.time, *([] if self.group is None else [self.group])]
         try:
             found = cells.iloc[:, find_columns(placing, cells.columns)]
         except ValueError as error:
             raise ValueError(f"This model needs each row's {quoted(*placing)}. {error}") from error
-        return Timeline(
-            cells.index,
-            read_moments(found.iloc[:, : len(self.time)], notation) if self.time else None,
-            None if self.group is None else read_column(found.iloc[:, -1], notation, "category"),
-        )
+        groups = None
+        if self.group is not None:
+            groups = read_column(found.iloc[:, -1], notation, "category")
+        if not self.time:
+            check_order(cells, groups, notation)
+            return Timeline(cells.index, None, groups)
+        time = read_moments(found.iloc[:, : len(self.time)], notation, self.time_form)
+        return Timeline(cells.index, time, groups)
 
     def check_pace(self, timeline: Timeline) -> None:
         """New rows must tell the time as training did, and should come as often."""
-        if (step := timeline.step()) is None:
+        if (step := timeline.without(self.closed).step()) is None:
             return
         if timeline.in_seconds != self.in_seconds:
             now, then = ("dates", "numbers") if timeline.in_seconds else ("numbers", "dates")
             raise ValueError(f"The time holds {now}, but in training it held {then}. Give those.")
-        # In a faster log, a row that is too young stands for each lag.
-        if step >= (1 + EARLY) * self.step or (self.lags and (1 + EARLY) * step <= self.step):
+        # In a faster log, the latest reading as of each lag is too young.
+        is_young = self.lags and not self.even and (1 + EARLY) * step <= self.step
+        if is_young or step >= (1 + EARLY) * self.step:
             warn(
                 f"The rows are {duration(step, self.in_seconds)} apart, and were {self.span(1)} "
                 "apart in training, so the model may not get the readings that it learnt from."
@@ -106,7 +130,8 @@ class History:
     def gap(self) -> float:
         """The time within which two rows share a reading, so that one gives away the other."""
         back = max(self.lags) + LATE if self.lags else 0
-        return (back + (self.horizon + EARLY if self.horizon else 0)) * self.step
+        ahead = self.horizon + EARLY if self.horizon else 0
+        return longest_span((back + ahead) * self.step, self.closed)
 
     def span(self, steps: int) -> str:
         return duration(steps * self.step, self.in_seconds)
@@ -131,11 +156,11 @@ class History:
 
     def to_json(self) -> dict[str, Any]:
         """With all that a client needs to build the lags."""
-        return {**asdict(self), "steps_younger": EARLY, "steps_older": LATE}
+        return {**asdict(self), "steps_younger": EARLY, "steps_older": EARLY if self.even else LATE}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        return cls(*(saved[each.name] for each in fields(cls)))
+        return cls(**{each.name: saved[each.name] for each in fields(cls) if each.name in saved})
 
 
 def without_lags(main: pd.DataFrame) -> pd.DataFrame:
@@ -156,17 +181,3 @@ def check_unused(added: Sequence[str], present: Sequence[object]) -> None:
 def _has_past(values: pd.Series, units: np.ndarray) -> bool:
     """The lag of a date, or of a unit's fixed property, would say nothing new."""
     return kind_of(values) not in ("date", "time") and values.groupby(units).nunique().max() > 1
-
-
-def _warn_about_order(main: pd.DataFrame, units: np.ndarray) -> None:
-    """In a file that starts with its newest row, a lag would be a later reading."""
-    for name, values in main.items():
-        if kind_of(values) != "date":
-            continue
-        if (is_earlier := values.groupby(units).diff().dt.total_seconds() < 0).any():
-            warn(
-                f"{quoted(name)} goes back in row {is_earlier.idxmax()}, but the rows are taken to "
-                "be in the order of time.",
-                Remedy.NO_TIME,
-            )
-            return

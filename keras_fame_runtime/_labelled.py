@@ -57,7 +57,7 @@ class LabelledRows:
         if history and history.horizon:
             timeline = history.timeline(rows.cells, rows.notation)
             history.check_pace(timeline)
-            later = timeline.later(history.horizon, history.step)
+            later = history.later(timeline, history.horizon)
         elif inputs := chosen.keys() & {column.name for column in spec.columns}:
             raise ValueError(f"{quoted(*inputs)} is an input of the model. Name its target.")
         kinds = [
@@ -94,7 +94,7 @@ class LabelledRows:
         if groups is not None:
             groups = read_column(groups.iloc[:, 0], rows.notation, "category")[~is_short]
         if time is not None:
-            time = read_moments(time, rows.notation)[~is_short]
+            time = read_moments(time, rows.notation, history and history.time_form)[~is_short]
         table, groups = table[~is_short], held_out_whole(groups, time)
 
         def weighted(name: str) -> pd.Series | None:

@@ -61,7 +61,7 @@ def _in_order(table: TrainingTable) -> TrainingTable:
 def _ahead(table: TrainingTable, history: History, timeline: Timeline) -> TrainingTable:
     """With a later row's target and weight, and the target's readings until then as auxiliary."""
     name, horizon = str(table.target.name), history.horizon
-    later = timeline.later(horizon, history.step)
+    later = history.later(timeline, horizon)
     if (target := taken(table.target, later)).count() < MIN_LABELLED <= table.target.count():
         raise ValueError(
             f"Only {target.count()} rows have a {quoted(name)} {history.ahead()}. Use a shorter "
@@ -70,7 +70,7 @@ def _ahead(table: TrainingTable, history: History, timeline: Timeline) -> Traini
     readings = pd.concat([table.main, table.aux], axis="columns")
     steps = np.unique(np.linspace(0, horizon - 1, _MOST_BETWEEN + 1).round().astype(int))[1:]
     between = {
-        f"{name}_ahead{each}": taken(readings[name], timeline.later(each, history.step))
+        f"{name}_ahead{each}": taken(readings[name], history.later(timeline, each))
         for each in steps
         if name in readings
     }

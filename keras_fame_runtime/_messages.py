@@ -14,6 +14,7 @@ class Remedy(enum.Enum):
     """What to do, as a caller in Python would. `{}` stands for the message's value."""
 
     CATEGORICAL = 'Convert them to numbers, or give the column the dtype "category".'
+    COARSE_TIME = "Add the column of the clock to the time, or merge such rows into one."
     DATE_ORDER = "Convert it with pandas.to_datetime."
     DECIMAL = "Convert it to numbers."
     DROP = "Expand it into columns, or drop it."

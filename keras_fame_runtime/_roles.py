@@ -11,13 +11,14 @@ import pandas as pd
 from keras_fame_runtime._checks import FEW_SHARE_IT, check_classes, check_columns
 from keras_fame_runtime._history import History
 from keras_fame_runtime._messages import Remedy, TableError, for_each_target, quoted, warn
+from keras_fame_runtime._order import check_order
 from keras_fame_runtime._personal import is_identifier
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_column, read_columns
 from keras_fame_runtime._reading.dates import default_last_year
 from keras_fame_runtime._reading.files import Layout, read_cells
 from keras_fame_runtime._reading.header import count_names
 from keras_fame_runtime._reading.kinds import Kind, warn_about_spellings
-from keras_fame_runtime._reading.moments import read_moments
+from keras_fame_runtime._reading.moments import read_moments, time_form
 from keras_fame_runtime._reading.names import find_columns, items, listed
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.summaries import without_summaries
@@ -120,7 +121,7 @@ def read_training_tables(
     whole = [text for text in (roles.target, roles.time) if text is not None]
     wanted = dict.fromkeys([*whole, *items(roles.target), *roles.names([])])
     grid, layout = read_cells(path, list(wanted), layout)
-    cells = _named_only(without_summaries(grid.cells, notation.decimal))
+    cells = _named_only(all_cells := without_summaries(grid.cells, notation.decimal))
     notation = dataclasses.replace(
         notation, doubt_points=layout.sep == ";", last_year=default_last_year()
     )
@@ -174,7 +175,12 @@ def read_training_tables(
     weights = None if roles.weight is None else cells[actual[roles.weight]]
     groups = None if roles.group is None else cells[actual[roles.group]]
     groups = None if groups is None else read_column(groups, notation, "category")
-    time = read_moments(cells[time_parts], notation) if time_parts else None
+    if history and not time_parts:
+        check_order(all_cells, groups, notation)
+    elif history and not history.step:
+        history = dataclasses.replace(history, time_form=time_form(cells[time_parts], notation))
+    form = history.time_form if history else None
+    time = read_moments(cells[time_parts], notation, form) if time_parts else None
     for values in (groups, time):
         if values is not None and values.isna().any():
             raise ValueError(

@@ -1,16 +1,23 @@
 """Which row of a log stands some steps before or after another."""
 
+import copy
+from typing import Self
+
 import numpy as np
 import pandas as pd
 
+from keras_fame_runtime._calendar import WEEK, Closed, closed_hours, in_open_time
 from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
 from keras_fame_runtime._reading.cells import as_floats, kind_of
+from keras_fame_runtime._reading.clocks import DAY
 
 EARLY, LATE = 0.5, 2.5
-"""By how many steps a reading may be younger, and older, than the lag that it stands for."""
+"""By how many steps a reading of an uneven clock may be younger, and older, than its lag."""
 
 _MOST_REPEATS = 0.1
 _NEARLY_ALL = 0.75
+_ON_TIME = 0.9
+_FIRST_MONDAY = 4 * DAY
 
 
 class Timeline:
@@ -22,7 +29,7 @@ class Timeline:
         groups: Each row's unit.
 
     Attributes:
-        moments: Each row's time as a number.
+        moments: Each row's time as a number. Dates are seconds since a Monday.
         in_seconds: Whether those were dates.
         units: Each row's unit as a number.
     """
@@ -30,21 +37,33 @@ class Timeline:
     def __init__(self, rows: pd.Index, time: pd.Series | None, groups: pd.Series | None) -> None:
         self.units = np.zeros(len(rows), int) if groups is None else pd.factorize(groups)[0]
         counted = pd.Series(self.units).groupby(self.units).cumcount()
-        self.moments = as_floats(counted if time is None else time)
         self.in_seconds = time is not None and kind_of(time) == "date"
-        placed = pd.DataFrame({"unit": self.units, "moment": self.moments}).reset_index(names="row")
-        placed = placed[(self.units >= 0) & ~np.isnan(self.moments)]
-        self._placed = placed.sort_values("moment", kind="stable")
-        self._intervals = self._placed.groupby("unit")["moment"].diff().dropna()
+        self._place(
+            (_since_monday if self.in_seconds else as_floats)(counted if time is None else time)
+        )
         if time is not None and len(repeats := self._intervals.index[self._intervals == 0]):
+            unit = "" if groups is None else f" with the same {quoted(groups.name)}"
             cause = (
                 f"{len(repeats):,} of {len(rows):,} rows repeat the {quoted(time.name)} of an "
-                f"earlier one{'' if groups is None else ' in their unit'}, first row "
-                f"{rows[repeats.min()]}."
+                f"earlier one{unit}, first row {rows[repeats.min()]}."
             )
             if len(repeats) > _MOST_REPEATS * len(rows):
-                raise TableError(cause, Remedy.SAME_TIME)
+                raise TableError(cause, Remedy.SAME_TIME if groups is None else Remedy.COARSE_TIME)
             warn(f"{cause} The last of them counts as the reading at that time.")
+
+    def closed_hours(self) -> Closed:
+        """Those of the week in which no unit is logged."""
+        if not (self.in_seconds and (step := self.step())):
+            return []
+        return closed_hours(self._placed["moment"].to_numpy(), step)
+
+    def without(self, closed: Closed) -> Self:
+        """The same rows by a clock that stops in these hours."""
+        if not (closed and self.in_seconds):
+            return self
+        opened = copy.copy(self)
+        opened._place(in_open_time(self.moments, closed))
+        return opened
 
     def step(self) -> float | None:
         """The usual time between two rows of a unit, if any unit has two."""
@@ -56,13 +75,27 @@ class Timeline:
         is_even = np.mean(near == usual) >= _NEARLY_ALL
         return float(f"{usual if is_even else near.mean():.6g}")
 
+    def is_even(self, step: float) -> bool:
+        """Whether rows come at whole steps, so that a longer interval means a missing row."""
+        steps = self._intervals[self._intervals > 0].to_numpy() / step
+        # Where many rows are missing, only a precise clock shows that they are.
+        jitter = 1 / 3 if np.mean(steps.round() == 1) >= _NEARLY_ALL else 0.1
+        return bool(np.mean(np.abs(steps - np.maximum(steps.round(), 1)) <= jitter) >= _ON_TIME)
+
     def earlier(self, steps: int, step: float) -> np.ndarray:
         """The position of the latest reading as of that many steps before each row, or -1."""
         return self._found((EARLY - steps) * step, (EARLY + LATE) * step, "backward")
 
-    def later(self, steps: int, step: float) -> np.ndarray:
+    def nearest(self, steps: int, step: float) -> np.ndarray:
         """The position of the row within half a step of that many after each row, or -1."""
         return self._found(steps * step, step / 2, "nearest")
+
+    def _place(self, moments: np.ndarray) -> None:
+        self.moments = moments
+        placed = pd.DataFrame({"unit": self.units, "moment": moments}).reset_index(names="row")
+        placed = placed[(self.units >= 0) & ~np.isnan(moments)]
+        self._placed = placed.sort_values("moment", kind="stable")
+        self._intervals = self._placed.groupby("unit")["moment"].diff().dropna()
 
     def _found(self, offset: float, tolerance: float, direction: str) -> np.ndarray:
         readings = self._placed.drop_duplicates(["unit", "moment"], keep="last")
@@ -73,6 +106,13 @@ class Timeline:
         positions = np.full(len(self.moments), -1)
         positions[self._placed["row"]] = matches["row"].fillna(-1)
         return positions
+
+
+def _since_monday(dates: pd.Series) -> np.ndarray:
+    """From the Monday before them, since Unix seconds are too large to hold a short step."""
+    whole = as_floats(floored := dates.dt.floor("s")) - _FIRST_MONDAY
+    start = np.fmin.reduce(whole, initial=np.nan) // WEEK * WEEK
+    return whole - start + (dates - floored).dt.total_seconds().to_numpy(float, na_value=np.nan)
 
 
 def taken(values: pd.Series, positions: np.ndarray) -> pd.Series:

@@ -24,7 +24,8 @@ from keras_fame_runtime._reading.cells import (
     read_columns,
 )
 from keras_fame_runtime._reading.files import Layout
-from keras_fame_runtime._reading.frames import is_frame, to_pandas
+from keras_fame_runtime._reading.frames import index_dates, is_frame, to_pandas, with_index
+from keras_fame_runtime._reading.moments import read_moments, time_form
 from keras_fame_runtime._reading.names import find_columns, items, plain_names
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.numbers import numeric_codes
@@ -88,6 +89,7 @@ __all__ = [
     "find_columns",
     "for_each_target",
     "in_force",
+    "index_dates",
     "is_frame",
     "items",
     "kind_of",
@@ -99,10 +101,13 @@ __all__ = [
     "quoted",
     "read_column",
     "read_columns",
+    "read_moments",
     "read_training_tables",
     "select",
+    "time_form",
     "to_matrix",
     "to_pandas",
     "warn",
+    "with_index",
     "with_shown_notation",
 ]

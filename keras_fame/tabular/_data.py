@@ -23,10 +23,9 @@ from keras_fame_runtime.internal import (
     check_classes,
     check_columns,
     check_size,
-    kind_of,
     quoted,
-    read_column,
     read_columns,
+    read_moments,
     warn,
     with_shown_notation,
 )
@@ -140,7 +139,8 @@ def read_data(
     classes, values = _classes(labels) if classify else (None, _values(labels))
     targets = np.zeros((len(y), *values.shape[1:]), values.dtype)
     targets[has_label] = values
-    groups, time = _order(groups, "groups"), _order(time, "time")
+    is_dated = isinstance(gap, datetime.timedelta | np.timedelta64)
+    groups, time = _order(groups, "groups"), _order(time, "time", is_dated)
     gap = _gap(gap, groups, time)
     wild = check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
 
@@ -277,15 +277,14 @@ def _gap(gap: Any, groups: np.ndarray | None, time: np.ndarray | None) -> float:
     return float(gap)
 
 
-def _order(values: Any, role: str) -> np.ndarray | None:
+def _order(values: Any, role: str, is_dated: bool = False) -> np.ndarray | None:
+    """`is_dated` says that numbers like 200112 are dates."""
     if values is None:
         return None
     column = pd.Series(values)
     name = role if column.name is None else column.name
-    if role == "time" and not pd.api.types.is_any_real_numeric_dtype(column):
-        column = read_column(column.rename(name), Notation())
-        if kind_of(column) not in ("number", "date"):
-            raise ValueError(f"{quoted(name)} must hold dates or numbers to put rows in order.")
+    if role == "time" and (is_dated or not pd.api.types.is_any_real_numeric_dtype(column)):
+        column = read_moments(column.to_frame(str(name)), Notation())
     codes = pd.factorize(column)[0]
     if (codes < 0).any():
         raise ValueError(

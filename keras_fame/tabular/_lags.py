@@ -1,5 +1,6 @@
 """The command's `--lags` as a scikit-learn transformer."""
 
+import datetime
 import numbers
 from collections.abc import Sequence
 from typing import Any, Self
@@ -17,27 +18,32 @@ from keras_fame_runtime.internal import (
     History,
     Notation,
     find_columns,
+    index_dates,
     read_columns,
+    time_form,
     warn,
+    with_index,
     with_shown_notation,
 )
 
 
 class Lags(TransformerMixin, BaseEstimator):
-    """Adds each column's earlier readings, within a unit and never across a long gap.
+    """Adds each column's earlier readings, within a unit and by the log's calendar.
 
     The readings come from the rows that `transform` is given, so pass the recent past along with
     new rows. Dates, and columns that never change within a unit, get no lags.
 
     Args:
         lags: How many steps back to look. A step is the usual time between a unit's rows in `fit`.
-        time: The column of dates or numbers, or a list such as `["Date", "Time"]`. Without it, a
-            unit's rows are taken to be in order and one step apart.
-        group: The column that tells the units apart.
+        time: The column or index level of dates or numbers, or a list such as `["Date", "Time"]`.
+            By default it is an index of dates. Without either, a unit's rows are taken to be in
+            order and one step apart.
+        group: The column or index level that tells the units apart.
 
     Attributes:
         step_: The length of a step: in seconds for dates, or else in the unit of `time`.
         gap_: The `gap` that keeps an estimator's validation from sharing readings with training.
+            It is a `timedelta` if the dates are written as numbers, like 200112.
 
     Example:
         ```py
@@ -81,13 +87,19 @@ class Lags(TransformerMixin, BaseEstimator):
         )
         if len(group) > 1:
             raise ValueError(f"group must name one column, not {self.group!r}. Join them in one.")
-        asked = History(sorted(set(map(int, lags))), time=time, group=next(iter(group), None))
-        placing = find_columns([*time, *group], cells.columns)
-        self._kept = list(cells.columns.delete(placing))
+        time = time or _time_in_index(cells, bool(group))
+        whole = with_index(cells, *time[:1])
+        placing = find_columns([*time, *group], whole.columns)
+        form = time_form(whole.iloc[:, placing[: len(time)]], self._notation)
+        asked = History(
+            sorted(set(map(int, lags))), time=time, group=next(iter(group), None), time_form=form
+        )
+        self._kept = [name for at, name in enumerate(cells.columns) if at not in placing]
         main = read_columns(cells[self._kept], self._notation)
         self._history = asked.measured(main, asked.timeline(cells, self._notation))
         self._columns = [Column(name, "category") for name in cells.columns]
-        self.step_, self.gap_ = self._history.step, self._history.gap()
+        self.step_, gap = self._history.step, self._history.gap()
+        self.gap_ = datetime.timedelta(seconds=gap) if form else gap
         self.n_features_in_ = cells.shape[1]
         if has_names(X):
             self.feature_names_in_ = np.array(cells.columns, object)
@@ -129,3 +141,12 @@ class Lags(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _time_in_index(cells: pd.DataFrame, has_groups: bool) -> list[str]:
+    """Dates in order that repeat, like the days of an hourly log, say less than the order does."""
+    if (dates := index_dates(cells)) is None:
+        return []
+    if dates.is_monotonic_increasing and not (has_groups or dates.is_unique):
+        return []
+    return ["index" if dates.name is None else str(dates.name)]

@@ -15,7 +15,7 @@ from pandas.api import types
 
 from keras_fame_runtime._messages import Remedy, TableError, first_cell, quoted
 from keras_fame_runtime._reading.clocks import DAY, is_duration, read_durations, read_times
-from keras_fame_runtime._reading.dates import read_dates, unix_seconds
+from keras_fame_runtime._reading.dates import either, from_unix_seconds, read_dates, unix_seconds
 from keras_fame_runtime._reading.kinds import Kind, likeliest_kind
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.numbers import numeric_codes, plain_numbers, read_numbers
@@ -80,15 +80,15 @@ def read_column(
     if kind == kind_of(cells) == "time":
         return cells
     if kind in (None, "number") and types.is_any_real_numeric_dtype(cells):
-        floats = cells.astype("float64")
+        values = cells.astype("float64")
     else:
         distinct = _Distinct.of(cells, notation)
         kind = kind or distinct.likeliest_kind(quiet)
         if kind == "category":
             return pd.Series(distinct.categories(notation), cells.index, name=cells.name)
-        values = np.append(distinct.values(kind, notation), np.nan)
-        floats = pd.Series(values[distinct.codes], cells.index, name=cells.name)
-    return _stored_as(floats, kind or "number", notation)
+        values = distinct.values(kind, notation).reindex(distinct.codes)
+        values = values.set_axis(cells.index).rename(cells.name)
+    return values if kind == "date" else _stored_as(values, kind or "number", notation)
 
 
 def _in_plain_storage(cells: pd.Series, kind: Kind | None) -> pd.Series:
@@ -102,8 +102,6 @@ def _in_plain_storage(cells: pd.Series, kind: Kind | None) -> pd.Series:
 def _stored_as(floats: pd.Series, kind: Kind, notation: Notation) -> pd.Series:
     if kind == "boolean":
         return floats.astype("boolean")
-    if kind == "date":
-        return pd.to_datetime(floats.mul(1000).round(), unit="ms", utc=True)
     if kind == "time":
         ticks = pa.array(floats.mul(1e6).round(), pa.int64()).cast(_TIME.pyarrow_dtype)
         return pd.Series(pd.arrays.ArrowExtensionArray(ticks), floats.index, name=floats.name)
@@ -166,8 +164,8 @@ class _Distinct:
             texts = texts.mask(padded & whole.isin(texts.dropna().tolist()), whole)
         return pd.Categorical(texts.array).take(self.codes, allow_fill=True)
 
-    def values(self, kind: Kind, notation: Notation) -> np.ndarray:
-        """The number for each, or an error for the first that has none."""
+    def values(self, kind: Kind, notation: Notation) -> pd.Series:
+        """The number or moment at each position, or an error for the first that has none."""
         meant = (self.texts.notna() & ~self.texts.str.lower().isin(MISSING_WORDS)).to_numpy()
         words, stored = self.texts[meant], pd.Series(self.stored[meant], self.texts.index[meant])
         if kind == "boolean":
@@ -179,9 +177,7 @@ class _Distinct:
         if found.isna().any():
             cause = f"{first_cell(words[found.isna()])} is not {_EXPECTED[kind]}."
             raise TableError(cause, Remedy.STRAY)
-        values = np.full(len(meant), np.nan)
-        values[meant] = found.to_numpy("float64")
-        return values
+        return found.set_axis(np.flatnonzero(meant))
 
 
 def _with_written_forms(
@@ -190,7 +186,8 @@ def _with_written_forms(
     """The numbers that can be of this kind, and the values of the texts that are."""
     if kind == "date":
         # Smaller numbers are spreadsheet serials or 20240131, and larger ones milliseconds.
-        return floats.where(floats.abs().between(1e8, 1e11)).fillna(read_dates(written, notation))
+        seconds = floats.where(floats.abs().between(1e8, 1e11))
+        return either(from_unix_seconds(seconds), read_dates(written, notation))
     if kind == "time":
         # Small numbers alone are hours, parts of a day or 1830, and not seconds.
         is_seconds = floats.between(0, DAY) & (floats.max() > 2400 or floats.max() == 0)

@@ -1,13 +1,15 @@
-"""Dates as people write them, in Unix seconds. What is none comes back as NaN."""
+"""Dates as people write them, as moments in UTC. What is none comes back as NaT."""
 
 import datetime
 import re
 
 import pandas as pd
+import pyarrow as pa
 
 from keras_fame_runtime._messages import Remedy, TableError, first_cell, warn
 from keras_fame_runtime._reading.notation import Notation
 from keras_fame_runtime._reading.text import TEXT, matches
+from keras_fame_runtime._reading.zones import with_offsets
 
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 STRPTIME_LAST_YEAR = 2068
@@ -49,8 +51,7 @@ def shown_order(texts: pd.Series) -> str | None:
 
 def read_dates(texts: pd.Series, notation: Notation) -> pd.Series:
     """Each text's moment, taking a time without an offset as UTC and a period as its start."""
-    # The parser would read UTC+01:00 as POSIX does, with the opposite sign.
-    dates = texts[is_date(texts)].str.replace(r"(?i) ?(?:UTC|GMT)([-+])", r"\1", regex=True)
+    dates = with_offsets(texts[is_date(texts)])
     for chosen, rewrite in [
         (has_year_last(dates), _year_first),
         (matches(dates, rf"{_WEEKDAY}\d+[- ]{MONTH}[- ]\d\d(?:\D.*)?"), _worded_in_full),
@@ -58,11 +59,23 @@ def read_dates(texts: pd.Series, notation: Notation) -> pd.Series:
     ]:
         if chosen.any():
             dates = dates.mask(chosen, rewrite(dates[chosen], notation).astype(TEXT))
-    seconds = unix_seconds(pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce"))
+    strict = pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce")
     # The lenient parser would mend an impossible month by swapping it with the day.
-    rest = dates[seconds.isna() & ~matches(dates, r"\d{4}\D(?:1[3-9]|[2-9]\d).*")]
-    lenient = unix_seconds(pd.to_datetime(rest, format="mixed", utc=True, errors="coerce"))
-    return seconds.fillna(lenient).reindex(texts.index)
+    rest = dates[strict.isna() & ~matches(dates, r"\d{4}\D(?:1[3-9]|[2-9]\d).*")]
+    lenient = pd.to_datetime(rest, format="mixed", utc=True, errors="coerce")
+    return either(strict, lenient).reindex(texts.index)
+
+
+def either(moments: pd.Series, others: pd.Series) -> pd.Series:
+    """The moments, with their gaps filled. Nanoseconds span too few years to use without need."""
+    unit = "ns" if any((each.dt.nanosecond > 0).any() for each in (moments, others)) else "us"
+    return moments.dt.as_unit(unit).fillna(others.dt.as_unit(unit))
+
+
+def from_unix_seconds(seconds: pd.Series) -> pd.Series:
+    """To the microsecond, which is all that a float holds of them."""
+    ticks = pa.array(seconds.mul(1e6).round(), pa.int64()).cast(pa.timestamp("us", "UTC"))
+    return ticks.to_pandas().set_axis(seconds.index)
 
 
 def unix_seconds(moments: pd.Series) -> pd.Series:

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from keras_fame_runtime._messages import Remedy, TableError, quoted, warn
 from keras_fame_runtime._reading import limits
+from keras_fame_runtime._reading.frames import with_index
 from keras_fame_runtime._reading.header import HEADER_WITHIN, count_names, is_value
 from keras_fame_runtime._reading.rows import Grid, to_grid
 
@@ -82,6 +83,7 @@ def _read_parquet(path: Path) -> Grid:
             frame[name] = pd.Series(values.to_pylist(), frame.index, object)
     if any(name is not None and name not in frame for name in frame.index.names):
         frame = frame.reset_index()
+    frame = with_index(frame, "")
     frame.columns = [str(name).strip() for name in frame.columns]
     return Grid(frame.set_axis(range(1, len(frame) + 1)))
 

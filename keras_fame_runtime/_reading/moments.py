@@ -7,21 +7,30 @@ from keras_fame_runtime._messages import first_cell, quoted
 from keras_fame_runtime._reading.cells import as_floats, kind_of, read_column
 from keras_fame_runtime._reading.clocks import DAY, is_duration
 from keras_fame_runtime._reading.notation import Notation
+from keras_fame_runtime._reading.periods import likeliest_form, month_numbers, with_dates
 from keras_fame_runtime._reading.text import TEXT, matches
 from keras_fame_runtime._reading.votes import with_shown_notation
 
 _HOUR = 3_600
+_WITH_ZONE = r"\s*\d+:\d.*(?:[a-z]{3}|[-+]\d\d:?\d\d)\s*"
 _CLOCK_PARTS = (("an hour", 24, _HOUR), ("a minute", 59, 60), ("a second", 60, 1))
 
 
-def read_moments(cells: pd.DataFrame, notation: Notation) -> pd.Series:
-    """Dates or numbers, from one column, a date and a time of day, or year, month, day, ..."""
+def time_form(cells: pd.DataFrame, notation: Notation) -> str:
+    """How these columns write dates that look like something else, such as "YYYYMM", or ""."""
+    return "" if cells.empty else likeliest_form(_columns(cells, notation))
+
+
+def read_moments(cells: pd.DataFrame, notation: Notation, form: str | None = None) -> pd.Series:
+    """Dates or numbers, from one column, a date and a time of day, or year, month, day, ...
+
+    `form` is the `time_form` of training. Without it, it is told from these cells.
+    """
     name = ",".join(map(str, cells.columns))
     if cells.empty:
         return pd.Series(index=cells.index, dtype=float, name=name)
-    cells = cells.astype(dict.fromkeys(cells.select_dtypes("category"), object))
-    notation = with_shown_notation(cells, notation)
-    columns = [read_column(column, notation, quiet=True) for _, column in cells.items()]
+    columns = _columns(cells, notation)
+    columns = with_dates(columns, likeliest_form(columns) if form is None else form, notation)
     kinds = [kind_of(column) for column in columns]
     if kinds in (["date"], ["number"]):
         return columns[0]
@@ -41,10 +50,22 @@ def read_moments(cells: pd.DataFrame, notation: Notation) -> pd.Series:
     else:
         raise ValueError(
             f"{quoted(*cells.columns)} must hold a date and a time of day, or else the numbers of "
-            "the year, month, day and perhaps hour, minute and second. Row "
+            "the year, the month and perhaps the day, hour, minute and second. Row "
             f"{cells.index[0]} has {quoted(*cells.iloc[0])}."
         )
-    return (days + pd.to_timedelta(np.round(1000 * clock), unit="ms")).rename(name)
+    return (days + pd.to_timedelta(np.round(1e6 * clock), unit="us")).rename(name)
+
+
+def _columns(cells: pd.DataFrame, notation: Notation) -> list[pd.Series]:
+    cells = cells.astype(dict.fromkeys(cells.select_dtypes("category"), object))
+    notation = with_shown_notation(cells, notation)
+    columns = [read_column(column, notation, quiet=True) for _, column in cells.items()]
+    if [kind_of(column) for column in columns] == ["date", "category"]:
+        day, clock = (column.astype(object).astype(TEXT) for _, column in cells.items())
+        if matches(clock[columns[1].notna()], _WITH_ZONE).all():
+            joined = (day + " " + clock).where(columns[0].notna() & columns[1].notna())
+            return [read_column(joined.rename(f"{day.name},{clock.name}"), notation, "date")]
+    return [columns[0], *map(month_numbers, columns[1:])]
 
 
 def _within_one_day(clock: pd.Series) -> pd.Series:

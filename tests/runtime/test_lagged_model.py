@@ -127,3 +127,8 @@ def test_a_column_that_drifts_is_named_without_its_lags(tmp_path, capfd):
 
     drifted = [drift["column"] for drift in json.loads(capfd.readouterr().out)["drifted"]]
     assert [name for name in drifted if "flow" in name] == ["flow"]
+
+
+def test_the_time_and_the_unit_may_stand_in_the_index():
+    rows = ROWS.set_index(["machine", "Date", "Time"])[::-1]
+    np.testing.assert_array_equal(PREDICTOR.predict(rows), PREDICTOR.predict(ROWS)[::-1])

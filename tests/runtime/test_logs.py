@@ -88,13 +88,18 @@ def test_a_time_that_cannot_be_read_is_named(read, rows, flags, message):
         read(content, "--time", *flags.split())
 
 
-def test_a_lag_bridges_two_missing_rows_and_no_more(read):
-    hours = [*range(12), 14, 15, 20, 21, 22]
+def test_a_lag_whose_row_is_missing_is_missing(read):
+    hours = [*range(16), 17, 18, 23, 24, 25]
     main = read(log(hours), "--time=t", "--lags=2,1").main
 
     assert main.columns.tolist() == ["x", "x_lag1", "x_lag2"]
-    same(main["x_lag1"], [GAP, *range(11), 11, 14, GAP, 20, 21])
-    same(main["x_lag2"], [GAP, GAP, *range(10), 11, 11, GAP, GAP, 20])
+    same(main["x_lag1"], [GAP, *range(15), GAP, 17, GAP, 23, 24])
+    same(main["x_lag2"], [GAP, GAP, *range(14), 15, GAP, GAP, GAP, 23])
+
+
+def test_on_an_uneven_clock_a_lag_is_the_latest_reading_as_of_then(read):
+    hours = np.cumsum([0, *[10, 16, 6, 10, 25] * 6])
+    same(read(log(hours), "--time=t", "--lags=1").main["x_lag1"], [GAP, *hours[:-1]])
 
 
 def test_lags_follow_uneven_clocks_and_months(read):
@@ -178,6 +183,7 @@ def test_an_hour_that_the_clocks_repeat_gets_a_warning(read):
     ("content", "flags", "message"),
     [
         (log([*range(9)] * 2), "--lags=1", "9 of 18 rows repeat.*Train with --group"),
+        (log([*range(9)] * 2, u="a"), "--lags=1 --group=u", "same 'u'.*a clock.* or merge"),
         (log(range(20)), "--lags=15", "Only 5 rows have an earlier row for every lag"),
         (log(range(20)), "--horizon=15", "Only 5 rows have a 'yield' 15 steps ahead"),
         (log(range(20), x_lag1=1.5), "--lags=1", "has 'x_lag1' already"),
@@ -185,7 +191,7 @@ def test_an_hour_that_the_clocks_repeat_gets_a_warning(read):
         (log(range(20)), "--horizon=1 --drop=yield", "cannot have another role"),
         (log(range(20)), f"--lags={','.join(map(str, range(1, 2001)))}", "beyond the limit"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_log_that_cannot_give_what_is_asked_is_refused(read, content, flags, message):
     with pytest.raises(ValueError, match=message):
@@ -219,19 +225,30 @@ def test_rows_with_too_little_history_are_listed_in_runs():
     )
 
 
-def test_dates_that_go_back_without_a_time_get_a_warning(read):
-    days = pd.date_range("2024-01-01", periods=20)
-    with pytest.warns(TableWarning, match="'day' goes back in row 3, .* that column as --time"):
-        read(log(range(20), day=days[::-1]), "--drop=t", "--horizon=1")
+DAYS = pd.date_range("2024-01-01", periods=20)
+
+
+@pytest.mark.parametrize("days", [DAYS[::-1], DAYS[np.arange(20) * 7 % 20]])
+@pytest.mark.parametrize("dropped", ["t", "t,day"])
+def test_without_a_time_a_log_that_is_out_of_order_is_refused(read, days, dropped):
+    with pytest.raises(ValueError, match=r"'day' goes back in row \d, .* that column as --time"):
+        read(log(range(20), day=days), f"--drop={dropped}", "--horizon=1")
+
+
+def test_dates_that_are_not_the_logs_own_do_not_refuse_it(read):
+    born = pd.to_datetime(np.random.default_rng(0).integers(9_000, size=20), unit="D")
+    with pytest.warns(TableWarning, match="'born' goes back in row 3"):
+        read(log(range(20), born=born), "--drop=t", "--horizon=1")
     with warnings.catch_warnings(action="error"):
-        units = log(range(40), day=[*days, *days], unit=np.repeat(["a", "b"], 20))
+        read(log(range(20), born=born, day=DAYS), "--drop=t", "--horizon=1")
+        units = log(range(40), day=[*DAYS, *DAYS], unit=np.repeat(["a", "b"], 20))
         read(units, "--drop=t", "--group=unit", "--lags=1")
 
 
 def test_a_log_in_which_many_rows_lack_their_lags_gets_a_warning(read):
-    days = pd.date_range("2024-01-01", periods=91).strftime("%Y%m%d").astype(int)
-    with pytest.warns(TableWarning, match="21 of 91 rows .* lag of 7: rows 26 to 32, 55 to 61, 86"):
-        read(log(days[::-1]), "--time=t", "--lags=7")
+    hours = np.array([*range(25), *range(50, 75)])
+    with pytest.warns(TableWarning, match="14 of 50 rows .* lag of 7: rows 20 to 26, 45 to 51"):
+        read(log(hours[::-1]), "--time=t", "--lags=7")
 
 
 def test_a_target_with_no_readings_in_between_adds_no_auxiliary_columns(read):

@@ -42,6 +42,28 @@ def test_lags_are_a_shift_within_each_unit_under_the_rows_own_index():
     assert (lags.step_, lags.gap_) == (3600, 4.5 * 3600)
 
 
+@pytest.mark.parametrize("name", [None, "day"])
+@pytest.mark.parametrize("dates", [pd.date_range, pd.period_range])
+def test_an_index_of_dates_is_the_time(dates, name):
+    days = dates("2024-01-01", periods=20, freq="D", name=name)
+    rows = pd.DataFrame({"flow": np.arange(20.0)}, days).drop(days[5])[::-1]
+
+    expected = (rows["flow"] - 1).mask(rows["flow"].isin([0, 6]))
+    for lags in (Lags([1]), Lags([1], time="day")):
+        assert lags.fit_transform(rows).to_dict("list").keys() == {"flow", "flow_lag1"}
+        pd.testing.assert_series_equal(
+            lags.transform(rows)["flow_lag1"], expected, check_names=False
+        )
+
+
+def test_the_gap_of_months_that_are_written_as_numbers_spans_the_turn_of_the_year():
+    months = pd.date_range("2001-01", periods=60, freq="MS").strftime("%Y%m").astype(int)
+    lags = Lags([1], time="month").fit(LOG[["flow"]].assign(month=months))
+    data = read_data(LOG[["flow"]], HOURS + 0.5, time=months, classify=False, gap=lags.gap_)
+
+    assert months[np.abs(data.time - data.time[12]) < data.gap].tolist() == months[9:16].tolist()
+
+
 def test_a_pipeline_on_an_array_finds_a_delay():
     x = np.random.default_rng(0).normal(size=(200, 1))
     pipeline = make_pipeline(Lags([1, 2]), SimpleImputer(), Ridge(1e-6)).fit(x, np.roll(x[:, 0], 2))
