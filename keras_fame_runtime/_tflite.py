@@ -9,7 +9,7 @@ import numpy as np
 from keras_fame_runtime._spec import TableSpec
 
 _BATCH_VALUES = 250_000
-_MANIFEST_VERSION = 1
+_MANIFEST_VERSION = 2
 
 
 class TFLiteFile:

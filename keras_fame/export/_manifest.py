@@ -17,6 +17,7 @@ from keras_fame.export._serving import Serving
 from keras_fame.export._staging import staging_folder
 
 FORMAT_VERSION = 1
+_CALENDAR_VERSION = 2  # A runner that knows no calendar would build other lags.
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dic
         values = json.loads(json.dumps({**(metadata or {})}, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise ValueError(f"`metadata` must be a dict of JSON values only: {error}") from error
+    history = values.get("history")
+    has_calendar = isinstance(history, dict) and (history.get("closed") or history.get("time_form"))
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": _CALENDAR_VERSION if has_calendar else FORMAT_VERSION,
         "packages": {
             "keras-fame": keras_fame.__version__,
             "keras": keras.__version__,
