@@ -4,12 +4,8 @@ import argparse
 import sys
 from typing import Any
 
-from _keras_fame_cli._output import (
-    add_output_arguments,
-    check_output,
-    latest_version,
-    output_folder,
-)
+from _keras_fame_cli._output import add_output_arguments, check_output, output_folder
+from _keras_fame_cli._replace import latest_version
 
 _LABELLED, _HELD_OUT, _NOISE_COLUMNS = 150, 500, 20
 _EPOCHS, _STEPS_PER_EPOCH, _BATCH = 24, 50, 128
@@ -20,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    check_output(args.out, args.overwrite)
+    check_output(args.out, args.overwrite, ["model.keras", "model.tflite", "saved_model"])
 
     import keras
     import numpy as np
@@ -57,9 +53,10 @@ def run(args: argparse.Namespace) -> None:
         predicted = network.predict(top[:_HELD_OUT], verbose=0).argmax(axis=1)
         print(f"  {name:<22} {np.mean(predicted != labels[:_HELD_OUT]):.1%}")
     real, noise = np.split(model.selected_aux, [bottom.shape[1]])
+    version = latest_version(args.out.expanduser()).name
     print(
         f"Kept {real.sum()} of {len(real)} real columns and {noise.sum()} of {len(noise)} noise "
-        f"columns.\nSaved model.keras, {latest_version(args.out)} and model.tflite in {args.out}"
+        f"columns.\nSaved model.keras, saved_model/{version} and model.tflite in {args.out}"
     )
 
 

@@ -12,12 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from _keras_fame_cli._calibration import read_calibration
-from _keras_fame_cli._output import (
-    add_output_arguments,
-    check_output,
-    latest_version,
-    output_folder,
-)
+from _keras_fame_cli._output import add_output_arguments, check_output, output_folder, require_extra
+from _keras_fame_cli._own_files import own_files
+from _keras_fame_cli._replace import latest_version
 from _keras_fame_cli._tables import add_list
 
 if TYPE_CHECKING:
@@ -63,9 +60,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from keras_fame_runtime.internal import in_force
+
+    args.out, source = args.out.expanduser(), args.model
+    if (whole := in_force(source.parent) / source.name).exists():
+        args.model = whole
     if args.model.suffix != ".keras" or not zipfile.is_zipfile(args.model):
         raise ValueError(f"{args.model} is not a .keras file. Write one with `model.save`.")
-    if (args.out / "model.keras").resolve() == args.model.resolve():
+    if source.parent.resolve() == args.out.resolve() and source.name in {
+        "model.keras",
+        *own_files(args.out),
+    }:
         raise ValueError(f"Exporting to {args.out} would replace the model. Choose another --out.")
     if args.quantization == "int8" and args.calibration is None:
         raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
@@ -76,8 +81,10 @@ def run(args: argparse.Namespace) -> None:
         if getattr(args, option) and option != "tolerance":  # That one has a default.
             flag = f"--{option.replace('_', '-')}"
             raise ValueError(f"{flag} does not apply with --only {args.only}. Leave one out.")
-    check_output(args.out, args.overwrite, onnx="onnx" in formats)
-    labels, table = _labels(args), _beside(args.model, "table.json")
+    require_extra(formats[0])
+    check_output(args.out, args.overwrite)
+    labels = _labels(args)
+    table = _beside(args.model, "table.json") if "columns" in (labels["metadata"] or ()) else None
     has_checks = table and (labels["metadata"] or {}).get("fingerprint")
     if has_checks and args.size is not None:
         raise ValueError(
@@ -103,8 +110,8 @@ def run(args: argparse.Namespace) -> None:
                 results = write_formats(model, folder, options, checked, sample=data, **labels)
             if not args.only:
                 write_keras_files(model, folder, checked)
-                if table:
-                    shutil.copy(table, folder)
+            if table and "model.tflite" in results:
+                shutil.copyfile(table, folder / table.name)
         except (ValueError, ImportError) as error:
             raise ValueError(_in_flags(str(error))) from error
     for warning in caught:
@@ -113,8 +120,8 @@ def run(args: argparse.Namespace) -> None:
     if args.size is not None:
         print(model.shrink_report)
     for name, result in results.items():
-        place = latest_version(args.out) if name == "saved_model" else name
-        print(f"{args.out / place}: {_summary(result)}")
+        place = latest_version(args.out) if name == "saved_model" else args.out / name
+        print(f"{place}: {_summary(result)}")
 
 
 def _size(text: str) -> float:

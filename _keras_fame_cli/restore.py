@@ -2,10 +2,11 @@
 
 import argparse
 import json
+import shutil
 from pathlib import Path
 
-from _keras_fame_cli._earlier import EARLIER, recover, replace_model
-from _keras_fame_cli._output import latest_version
+from _keras_fame_cli._own_files import VERSIONS, own_files
+from _keras_fame_cli._replace import EARLIER, draft_for, latest_version, put_in_place, recover
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,12 +29,18 @@ def run(args: argparse.Namespace) -> None:
     if not last_version(source):
         raise ValueError(f"{source} has lost its saved_model. Choose another --version.")
     # Someone may have turned a server back by deleting the newest SavedModel.
-    manifest = json.loads((source / latest_version(source) / "manifest.json").read_bytes())
+    manifest = json.loads((latest_version(source) / "manifest.json").read_bytes())
     if manifest["metadata"].get("fingerprint") != spec.fingerprint:
         raise ValueError(
             f"The saved_model in {source} comes from another training than the files beside it. "
             "Choose another --version."
         )
-    version, replaced = replace_model(folder, source)
-    print(f"Restored version {number} in {folder}, as saved_model/{version}.")
-    print(f"The model that it replaces is in {folder / EARLIER / str(replaced)}.")
+    with draft_for(folder) as draft:
+        for name in own_files(source):
+            shutil.copyfile(source / name, draft / name)
+        shutil.copytree(
+            latest_version(source), draft / VERSIONS / "1", copy_function=shutil.copyfile
+        )
+        replaced = put_in_place(draft, folder, keep=True)
+    print(f"Restored version {number} in {folder}, as saved_model/{last_version(folder)}.")
+    print(f"The model that it replaces is in {replaced}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from _keras_fame_cli._fitting import check_and_describe, fit_into
 from _keras_fame_cli._messages import table_messages
-from _keras_fame_cli._output import check_output, output_folder
+from _keras_fame_cli._output import check_output, output_folder, trained_files
 from _keras_fame_cli._tables import add_role_arguments, add_table_arguments, read_for_training
 
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    check_output(args.out, args.overwrite, args.onnx)
+    check_output(args.out, args.overwrite, trained_files(args.onnx))
     with table_messages():
         print(f"Reading {args.table}", file=sys.stderr)
         check_and_describe(tables := read_for_training(args), guessed_task=not args.task)

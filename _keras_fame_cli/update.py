@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from _keras_fame_cli._earlier import EARLIER, check_replaceable, recover, replace_model
 from _keras_fame_cli._fitting import check_and_describe, fit_into
 from _keras_fame_cli._messages import table_messages
-from _keras_fame_cli._output import exported_files, require_onnx
+from _keras_fame_cli._output import trained_files
+from _keras_fame_cli._own_files import own_files
+from _keras_fame_cli._replace import check_replaceable, draft_for, put_in_place, recover
 from _keras_fame_cli._tables import add_table_arguments
+from _keras_fame_cli._update_check import objections, what_export_made
 
 if TYPE_CHECKING:
     from keras_fame_runtime.internal import Roles, TableSpec, TrainingTable
@@ -20,36 +22,45 @@ _OPTIONS = ("steps", "tune", "random_state")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a folder that train wrote")
+    parser.add_argument(
+        "--force", action="store_true", help="replace the model even by a worse one"
+    )
     add_table_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from keras_fame_runtime.internal import TableSpec
+    from keras_fame_runtime.internal import TableRunner, TableSpec, last_version
 
     recover(folder := args.folder.expanduser())
-    spec, onnx = TableSpec.load(folder), "model.onnx" in exported_files(folder)
+    spec, onnx = TableSpec.load(folder), "model.onnx" in own_files(folder)
     if spec.roles is None:
         raise ValueError(
             f"{folder} was trained by an earlier release, which did not record its roles. Repeat "
             "its train command once, with --overwrite."
         )
-    check_replaceable(folder, onnx)
-    if onnx:
-        require_onnx()
+    check_replaceable(folder, trained_files(onnx), keep=True)
+    if not args.force:
+        TableRunner(folder)  # It refuses damaged files, with which nothing could be compared.
+        if made := what_export_made(folder):
+            raise ValueError(
+                f"{folder} has {made}, which an update would not write again. Update the folder "
+                "that it was exported from and repeat the export, or pass --force."
+            )
     options = {name: spec.parameters[name] for name in _OPTIONS if name in spec.parameters}
     with table_messages():
         check_and_describe(tables := _read(args, spec, spec.roles), guessed_task=False)
-
-        from keras_fame.export.internal import scratch_folder
-
-        with scratch_folder() as scratch:
-            (draft := scratch / "draft").mkdir()
+        with draft_for(folder) as draft:
             verdict = fit_into(draft, tables, options, onnx, args.table.name)
+            if not args.force and (found := list(objections(folder, draft, tables))):
+                raise ValueError(
+                    f"{' '.join(found)} The present model stays. Check the table, or pass --force."
+                )
             _warn_about_classes(spec, TableSpec.load(draft))
-            version, replaced = replace_model(folder, draft)
+            replaced = put_in_place(draft, folder, keep=True)
     print(verdict)
+    version = last_version(folder)
     print(f"Saved it in {folder}, as saved_model/{version}. See {folder / 'report.html'}")
-    print(f"The earlier model is in {folder / EARLIER / str(replaced)}, for `keras-fame restore`.")
+    print(f"The earlier model is in {replaced}, for `keras-fame restore`.")
 
 
 def _read(args: argparse.Namespace, spec: "TableSpec", roles: "Roles") -> "list[TrainingTable]":

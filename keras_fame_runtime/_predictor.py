@@ -1,6 +1,7 @@
 """Predictions from a trained folder, through its TFLite files."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +16,16 @@ from keras_fame_runtime._reading.frames import is_frame, to_pandas
 from keras_fame_runtime._spec import NewRows, TableSpec
 from keras_fame_runtime._tflite import TFLiteFile
 from keras_fame_runtime._trust import Doubts
-from keras_fame_runtime._versions import in_force
+from keras_fame_runtime._versions import read_whole
+
+_CATCHING = threading.Lock()  # Catching warnings changes the state of the whole process.
 
 
 class Predictor:
     """The model in a folder that `keras-fame train` wrote, run without Keras or TensorFlow.
 
-    It reads `table.json`, and `model.tflite` and `checked.tflite` with their manifests. Use one for
-    each thread.
+    It reads `table.json`, and `model.tflite` and `checked.tflite` with their manifests, once.
+    Threads may share it. While a command replaces the model, it opens the old or the new one.
 
     Args:
         folder: The folder.
@@ -112,7 +115,9 @@ class TableRunner:
     """A folder's `spec`, and its models for columns that the spec has read."""
 
     def __init__(self, folder: Path) -> None:
-        folder = in_force(folder)
+        read_whole(folder, self._open)
+
+    def _open(self, folder: Path) -> None:
         self.folder, self.spec = folder, TableSpec.load(folder)
         self._plain = TFLiteFile(folder / "model.tflite", self.spec)
         has_checks = self.spec.fingerprint is not None
@@ -138,7 +143,9 @@ class TableRunner:
             if interval is not None and (calibration := targets[position].calibration):
                 calibration.check(interval)
 
-        for_each_target([target.name for target in targets], check)
+        if interval is not None:
+            with _CATCHING:
+                for_each_target([target.name for target in targets], check)
 
     def run(self, table: pd.DataFrame, is_short: np.ndarray | None = None) -> Outputs:
         matrix = self.spec.matrix(table)

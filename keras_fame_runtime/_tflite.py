@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,14 @@ _MANIFEST_VERSION = 2
 
 
 class TFLiteFile:
-    """A function from the spec's matrix to outputs by name."""
+    """A function from the spec's matrix to outputs by name. Threads may share it."""
 
     def __init__(self, path: Path, spec: TableSpec) -> None:
         from ai_edge_litert.interpreter import Interpreter  # Reading a table does not need it.
 
         interpreter = Interpreter(model_content=_verified_content(path, spec))
         self._signature = interpreter.get_signature_runner()
+        self._lock = threading.Lock()  # An interpreter has one set of tensors.
         [(self._input, details)] = self._signature.get_input_details().items()
         features = sum(len(column.categories) + 1 for column in spec.columns)
         self._fixed_size = max(details["shape_signature"][0], 0)
@@ -30,7 +32,9 @@ class TFLiteFile:
         for start in range(0, max(len(matrix), 1), self._size):
             rows = matrix[start : start + self._size]
             batch = np.resize(rows, (self._fixed_size or max(len(rows), 1), matrix.shape[1]))
-            for name, values in self._signature(**{self._input: batch}).items():
+            with self._lock:
+                outputs = self._signature(**{self._input: batch})
+            for name, values in outputs.items():
                 if name not in results:
                     results[name] = np.empty((len(matrix), *values.shape[1:]), values.dtype)
                 results[name][start : start + self._size] = values[: len(rows)]

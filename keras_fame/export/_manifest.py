@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import keras_fame
 from keras_fame.export._serving import Serving
-from keras_fame.export._staging import staging_folder
+from keras_fame.export._staging import write_files
 
 FORMAT_VERSION = 1
 _CALENDAR_VERSION = 2  # A runner that knows no calendar would build other lags.
@@ -65,18 +65,18 @@ def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dic
 
 
 def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(manifest, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    path.write_bytes(_encoded(manifest))
 
 
 def write_with_manifest(path: Path, content: bytes, manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Put a file in place with its manifest, which is returned with the file's checksum."""
     complete = {**manifest, "sha256": hashlib.sha256(content).hexdigest()}
-    with staging_folder(path.parent) as staging:
-        (staging / "model").write_bytes(content)
-        write_manifest(staging / "manifest", complete)
-        (staging / "manifest").replace(f"{path}.json")
-        (staging / "model").replace(path)
+    write_files(path.parent, {f"{path.name}.json": _encoded(complete), path.name: content})
     return complete
+
+
+def _encoded(manifest: Mapping[str, Any]) -> bytes:
+    return (json.dumps(manifest, indent=1, ensure_ascii=False) + "\n").encode()
 
 
 def _parameters(model: keras.Model) -> int:

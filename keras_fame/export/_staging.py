@@ -9,15 +9,19 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import filelock
+
+from keras_fame.export._permissions import copy_permissions, follow_version
 
 _PREFIX = ".keras-fame-"
 _LOCK, _HOST = ".lock", ".host"
 # A lock may not show on another machine, so there only age tells that a run is over.
 _ABANDONED_SECONDS = 30 * 86_400
+# On Windows, whatever is made in a private folder stays its owner's alone after it is moved out.
+_MODE = 0o777 if sys.platform == "win32" else 0o700
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -46,11 +50,10 @@ def path_problem(path: Path) -> str | None:
 
 
 @contextlib.contextmanager
-def staging_folder(parent: Path, mode: int = 0o777) -> Iterator[Path]:
+def staging_folder(parent: Path, mode: int = _MODE) -> Iterator[Path]:
     """Yield a hidden folder in `parent`, and remove any new parents that are left empty.
 
-    Folders that killed runs left in `parent` are removed first. On Windows, whatever is made in a
-    folder of mode 0o700, as `tempfile` makes them, stays its owner's alone after it is moved out.
+    Folders that killed runs left in `parent` are removed first.
     """
     created = [folder for folder in (parent, *parent.parents) if not folder.exists()]
     staging = parent / f"{_PREFIX}{secrets.token_hex(6)}"
@@ -84,14 +87,30 @@ def scratch_folder() -> contextlib.AbstractContextManager[Path]:
     )
 
 
+def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Write files that each appear in one step, with the permissions of any that they replace."""
+    with staging_folder(folder) as staging:
+        for name, content in contents.items():
+            (staging / name).write_bytes(content)
+            if (folder / name).exists():
+                copy_permissions(folder / name, staging / name)
+        for name in contents:
+            (staging / name).replace(folder / name)
+
+
 def add_version(draft: Path, base: Path) -> Path:
-    """Move a SavedModel to the next free version in `base`, where it appears in one step."""
+    """Move a SavedModel to the next free version in `base`, where it appears in one step.
+
+    It gets the permissions of the version before it.
+    """
     # `base` may be a mount point, which a rename from outside cannot enter.
     with staging_folder(base) as staging:
         # A copy, unlike a move, takes the permissions of where it goes.
         copy = shutil.copytree(draft, staging / "draft", copy_function=shutil.copyfile)
         while True:
-            taken = [int(entry.name) for entry in base.iterdir() if entry.name.isdecimal()]
+            taken = {int(x.name): x for x in base.iterdir() if x.name.isdecimal()}
+            if taken:
+                follow_version(taken[max(taken)], copy)
             version = base / str(max(taken, default=0) + 1)
             try:
                 return copy.rename(version)  # It never replaces a folder with content.

@@ -1,6 +1,7 @@
 """`keras-fame export`."""
 
 import argparse
+import io
 import json
 import sys
 import zipfile
@@ -53,7 +54,7 @@ def test_the_command_writes_every_format_and_reports_the_errors(classifier, rows
 
     run("trained.keras", "--out", "out", "--overwrite", "--only", "saved_model")
     assert "out/saved_model/2: largest error" in capsys.readouterr().out
-    assert [path.name for path in Path("out").iterdir()] == ["saved_model"]
+    assert [path.name for path in Path("out").glob("[!.]*")] == ["saved_model"]
 
 
 def test_a_size_shrinks_every_file_and_works_with_int8(capsys):
@@ -114,11 +115,25 @@ def test_a_folder_that_a_newer_keras_wrote_is_exported():
         np.testing.assert_allclose(actual, expected[name], rtol=1e-5)
 
 
+def test_predict_runs_a_tables_model_that_was_exported_as_int8_alone(capfd):
+    folder, rows = FIXTURES / "served_v2/single", FIXTURES / "served_v2/rows.csv"
+    flags = "--only=tflite", "--quantization=int8", f"--calibration={rows}", "--tolerance=0.5"
+    run(str(folder / "model.keras"), "--out", "small", *flags)
+    capfd.readouterr()
+    assert main(["predict", "small", str(rows)]) == 0
+    actual = pd.read_csv(io.StringIO(capfd.readouterr().out))["prediction"]
+    expected = pd.read_csv(FIXTURES / "served_v2/single.csv")["prediction"]
+    np.testing.assert_allclose(actual, expected, atol=0.1 * expected.std())
+
+    assert main(["update", "small", str(rows)]) == 1
+    assert "has a quantized model, which an update would not" in capfd.readouterr().err
+
+
 def test_a_saved_percolative_model_exports_with_inputs_from_an_archive(percolated, rows):
     percolated.save("percolated.keras")
     np.savez("rows.npz", main=rows, aux=rows)
     run("percolated.keras", "--out", "out", "--only", "tflite", "--calibration", "rows.npz")
-    assert sorted(path.name for path in Path("out").iterdir()) == [
+    assert sorted(path.name for path in Path("out").glob("[!.]*")) == [
         "model.tflite",
         "model.tflite.json",
     ]

@@ -1,7 +1,9 @@
 """The folder that the commands write, and what they say when memory or disk runs out."""
 
 import errno
+import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -13,9 +15,15 @@ import tensorflow as tf
 from _keras_fame_cli import demo, main
 from _keras_fame_cli._output import output_folder
 
-EARLIER = {"model.tflite.json": "old", "model.tflite": "old", "saved_model/1/manifest.json": "old"}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+OLD, NEWER = (
+    json.dumps({"format_version": 1, "packages": {}, "verified_on": {}, "metadata": {"is": age}})
+    for age in ("old", "new")
+)
+EARLIER = {"model.tflite.json": OLD, "model.tflite": "old", "saved_model/1/manifest.json": OLD}
 USERS = {"notes.txt": "mine", "model.onnx": "mine", "saved_model/2024.txt": "mine"}
-NEW = {"model.tflite.json": "new", "saved_model/1/manifest.json": "new"}
+USERS |= dict.fromkeys(["table.json", "report.json", "report.html", "checked.tflite.json"], "{}")
+NEW = {"model.tflite.json": NEWER, "saved_model/1/manifest.json": NEWER}
 
 
 def write(folder, files):
@@ -26,7 +34,8 @@ def write(folder, files):
 
 def contents(folder="out"):
     files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+    shown = (path for path in files if path.name not in (".files.json", ".update.lock"))
+    return {path.relative_to(folder).as_posix(): path.read_text("latin-1") for path in shown}
 
 
 def publish(files=NEW, overwrite=True):
@@ -41,26 +50,54 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 def test_publishing_again_adds_a_version_in_the_same_folder_and_keeps_the_users_files():
     users = USERS | {"saved_model/1/notes.txt": "mine", "saved_model/7/saved_model.pb": "mine"}
-    write("out", EARLIER | users)
+    publish(EARLIER)
+    write("out", users)
     mounted = Path("out/saved_model").stat().st_ino
     with pytest.raises(ValueError, match="pass --overwrite"), output_folder("out"):
         pytest.fail("The refusal must come before the work.")
     publish()
     assert contents() == users | {
-        "model.tflite.json": "new",
-        "saved_model/1/manifest.json": "old",
-        "saved_model/8/manifest.json": "new",
+        "model.tflite.json": NEWER,
+        "saved_model/1/manifest.json": OLD,
+        "saved_model/8/manifest.json": NEWER,
     }
     assert Path("out/saved_model").stat().st_ino == mounted
 
 
 def test_a_saved_model_that_is_left_behind_gets_a_warning(capsys):
-    write("out", EARLIER)
-    publish({"model.tflite.json": "new"})
+    publish(EARLIER | {"saved_model/1/saved_model.pb": ""})
+    publish({"model.tflite.json": NEWER})
     assert "saved_model/1 still holds the earlier model" in capsys.readouterr().err
 
 
-def test_a_failure_while_publishing_restores_the_earlier_export(monkeypatch):
+@pytest.mark.parametrize("name", ["served_v1/folder", "served_v2/single", "served_v2/several"])
+def test_a_released_folder_gives_up_all_its_own_files_and_keeps_a_copy(name):
+    before = contents(shutil.copytree(FIXTURES / name, "out"))
+    write("out", {"notes.txt": "mine"})
+    publish()
+    assert {name for name in contents() if "/" not in name} == {"model.tflite.json", "notes.txt"}
+    kept = contents(max(Path("out/earlier").iterdir()))
+    assert kept.items() >= {name: x for name, x in before.items() if "/" not in name}.items()
+
+
+def test_a_folder_without_a_list_keeps_the_users_files_that_have_our_names():
+    write("out", EARLIER | USERS)
+    publish()
+    assert contents().items() >= USERS.items()
+    assert not Path("out/model.tflite").exists()
+
+
+def test_a_file_that_the_user_changed_is_neither_replaced_nor_removed():
+    publish(EARLIER | {"report.html": "ours"})
+    write("out", {"report.html": "ours, with my notes"})
+    with pytest.raises(ValueError, match=r"report\.html has changed since it was exported"):
+        publish(NEW | {"report.html": "new"})
+    publish()
+    assert contents()["report.html"] == "ours, with my notes"
+
+
+@pytest.mark.parametrize("has_list", [True, False])
+def test_a_failure_while_publishing_restores_the_earlier_export(has_list, monkeypatch):
     rename = Path.rename
 
     def failing(source, target):
@@ -68,10 +105,10 @@ def test_a_failure_while_publishing_restores_the_earlier_export(monkeypatch):
             raise OSError("disk full")
         return rename(source, target)
 
-    write("out", EARLIER)
+    publish(EARLIER) if has_list else write("out", EARLIER)
     monkeypatch.setattr(Path, "rename", failing)
     with pytest.raises(OSError, match="disk full"):
-        publish()
+        publish(NEW | {"model.onnx": "new"})
     assert contents() == EARLIER
 
 
@@ -87,15 +124,18 @@ def test_a_folder_with_only_litter_or_an_empty_mount_point_is_free():
     [
         (USERS, "no earlier export"),
         (EARLIER | {"report.html": "mine"}, "report.html is no part of"),
-        (EARLIER | {"model.onnx": "mine"}, "model.onnx is no part of"),
-        ({"model.tflite.json": "", "model.keras": "mine"}, "model.keras is no part of"),
-        ({"model.tflite.json": "", "saved_model/7/a": "mine"}, "saved_model is no part of"),
+        (EARLIER | {"model.onnx.json": "{}", "model.onnx": "mine"}, "model.onnx is no part of"),
+        (EARLIER | {"checked.keras": "mine"}, "checked.keras is no part of"),
+        ({"model.tflite.json": OLD, "model.keras": "mine"}, "model.keras is no part of"),
+        ({"model.tflite.json": OLD, "saved_model/7/a": "mine"}, "saved_model is no part of"),
     ],
 )
 def test_a_users_file_is_never_replaced(files, message):
     write("out", files)
     with pytest.raises(ValueError, match=message):
-        publish(NEW | {"model.onnx": "new"})
+        publish(
+            NEW | dict.fromkeys(["model.onnx", "model.keras", "checked.keras", "report.html"], "")
+        )
     assert contents() == files
 
 
@@ -105,8 +145,8 @@ def test_a_model_that_the_user_saved_over_ours_is_not_replaced(classifier):
     with pytest.raises(ZeroDivisionError, match="not refused"), output_folder("out", True):
         raise ZeroDivisionError("not refused")
     classifier.save("out/model.keras")
-    with pytest.raises(ValueError, match=r"model\.keras is no part of"):
-        publish()
+    with pytest.raises(ValueError, match=r"model\.keras has changed"):
+        publish(NEW | {"model.keras": "new"})
     assert zipfile.is_zipfile("out/model.keras")
 
 
@@ -116,7 +156,7 @@ def test_a_live_runs_temporary_folder_stays_and_only_an_old_one_without_an_owner
     with output_folder("out", overwrite=True) as live:
         write(live, NEW)
         publish()
-    assert [path.name for path in Path("out").glob(".*")] == [".keras-fame-recent"]
+    assert [path.name for path in Path("out").glob(".keras-fame-*")] == [".keras-fame-recent"]
     assert Path("out/saved_model/2/manifest.json").exists()
 
 
@@ -174,10 +214,3 @@ def test_a_process_that_dies_without_a_word_still_gives_one_line():
     )
     (line,) = run.stderr.splitlines()
     assert "lack of memory" in line
-
-
-@pytest.mark.parametrize("name", ["checked.keras", "checked.tflite"])
-def test_a_users_file_with_the_name_of_a_checked_model_is_not_replaced(name):
-    write("out", EARLIER | {name: "mine"})
-    with pytest.raises(ValueError, match=f"{name} is no part of an export"):
-        publish(NEW | {name: "new"})

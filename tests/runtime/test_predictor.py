@@ -5,14 +5,17 @@ import pickle
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 from _keras_fame_cli import main
 from _keras_fame_cli._messages import in_flags
+from export.run_tflite import Runner
 from keras_fame_runtime import Predictor, TableWarning
 from keras_fame_runtime.internal import Remedy, TableError
 
@@ -33,6 +36,21 @@ def test_a_frame_gets_the_commands_columns_under_its_own_index(task, rows):
 
     recorded = pd.read_csv(FIXTURES / f"{task}.csv")[::-1]
     pd.testing.assert_frame_equal(predicted, recorded, check_dtype=False, atol=1e-5)
+
+
+def test_threads_that_share_a_predictor_or_a_runner_get_their_own_answers(rows):
+    predictor = Predictor(FIXTURES / "regression")
+    runner = Runner(FIXTURES / "regression/model.tflite")
+    frames = [rows.sample(300 + 50 * seed, replace=True, random_state=seed) for seed in range(4)]
+    width = len(runner.manifest["metadata"]["columns"])
+
+    def answers(turn):
+        [direct] = runner.predict(np.full((600 + turn % 4, width), turn % 4)).values()
+        return predictor.predict(frames[turn % 4])["prediction"].tolist(), direct.tolist()
+
+    expected = [answers(turn) for turn in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(answers, range(120))) == expected * 30
 
 
 def test_an_arrow_table_matches_by_name_and_an_array_is_refused(rows):

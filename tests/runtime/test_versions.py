@@ -1,5 +1,6 @@
 """How `update` and `restore` replace a folder's model, and what they refuse before training."""
 
+import itertools
 import json
 import os
 import shutil
@@ -10,9 +11,8 @@ import pandas as pd
 import pytest
 
 from _keras_fame_cli import main, update
-from _keras_fame_cli._earlier import recover, replace_model
+from _keras_fame_cli._replace import draft_for, put_in_place, recover
 from keras_fame_runtime import Predictor
-from keras_fame_runtime.internal import TableSpec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/train_v2"
 ROWS = pd.read_csv(FIXTURES / "rows.csv")
@@ -24,7 +24,8 @@ def trained(path, name):
     """A fixture with a stand-in for its SavedModel, which these commands only copy."""
     folder = shutil.copytree(FIXTURES / name, path)
     (folder / "saved_model/1").mkdir(parents=True)
-    manifest = {"name": name, "metadata": {"fingerprint": TableSpec.load(folder).fingerprint}}
+    manifest = json.loads((folder / "model.tflite.json").read_bytes()) | {"name": name}
+    manifest["signatures"]["serving_default"]["inputs"] = {}
     (folder / "saved_model/1/manifest.json").write_text(json.dumps(manifest))
     return folder
 
@@ -38,6 +39,11 @@ def folder(tmp_path):
 @pytest.fixture
 def draft(tmp_path):
     return trained(tmp_path / "draft", "classification")
+
+
+def replace_model(folder, source, keep=True):
+    with draft_for(folder) as draft:
+        return put_in_place(shutil.copytree(source, draft, dirs_exist_ok=True), folder, keep)
 
 
 def content(folder):
@@ -65,7 +71,7 @@ def before_each_change(monkeypatch, action):
 
 def test_the_earlier_model_is_kept_whole_and_restored_as_the_next_version(folder, draft):
     before = content(folder)
-    assert replace_model(folder, draft) == (2, 1)
+    assert replace_model(folder, draft) == folder / "earlier/1"
     assert content(folder / "earlier/1") | {"notes.txt": b"mine"} == before
     assert (predicts(folder), predicts(folder / "earlier/1")) == ("classification", "regression")
 
@@ -91,6 +97,63 @@ def test_wherever_a_run_is_killed_the_folder_holds_one_whole_model(folder, draft
         assert predicts(state) == served(state)[-1]
         recover(state)
         assert content(state) == (before if len(served(state)) == 1 else content(folder))
+
+
+@pytest.mark.parametrize("has_version", [True, False])
+def test_wherever_an_overwrite_is_killed_the_folder_holds_one_whole_model(
+    folder, draft, tmp_path, has_version
+):
+    replace_model(folder, trained(tmp_path / "first", "regression"))  # Now it has a list.
+    if not has_version:
+        shutil.rmtree(draft / "saved_model")
+    before, states = content(folder), []
+    with pytest.MonkeyPatch.context() as patch:
+        before_each_change(
+            patch, lambda: states.append(shutil.copytree(folder, tmp_path / str(len(states))))
+        )
+        assert replace_model(folder, draft, keep=False) is None
+
+    assert predicts(folder) == "classification"
+    assert len(states) > 8
+    for state in states:
+        is_old = predicts(state) == "regression"
+        recover(state)
+        assert content(state) == (before if is_old else content(folder))
+
+
+@pytest.mark.parametrize("reads", range(4))
+def test_a_reader_that_a_replacement_overtakes_opens_the_new_model(
+    folder, draft, monkeypatch, reads
+):
+    read_bytes, count = Path.read_bytes, itertools.count()
+
+    def overtaken(path):
+        if next(count) == reads:
+            replace_model(folder, draft)
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", overtaken)
+    assert predicts(folder) == "classification"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it has no modes")
+def test_private_files_stay_private_in_every_copy(folder, draft):
+    def modes():
+        paths = [*folder.rglob("[!.]*"), folder / ".files.json"]
+        shown = (
+            x for x in paths if x.name != "notes.txt" and "earlier" not in (x.name, x.parent.name)
+        )
+        return {(x.name if x.is_file() else "/", x.stat().st_mode & 0o777) for x in shown}
+
+    for path in folder.rglob("*"):
+        path.chmod(0o750 if path.is_dir() else 0o600 if path.name == "table.json" else 0o640)
+    (draft / "model.onnx").write_text("new")
+    replace_model(folder, draft)
+    assert main(["restore", str(folder)]) == 0
+
+    strictest = {"table.json", "model.onnx", ".files.json"}
+    for name, mode in modes():
+        assert mode == (0o750 if name == "/" else 0o600 if name in strictest else 0o640), name
 
 
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
@@ -135,8 +198,8 @@ def test_a_model_whose_saved_model_was_deleted_is_not_restored_with_anothers(fol
 
 
 def test_restoring_onnx_files_needs_no_onnx(folder, draft, monkeypatch):
-    for name in ("model.onnx", "model.onnx.json"):
-        (folder / name).write_text("first")
+    (folder / "model.onnx").write_text("first")
+    shutil.copy(folder / "model.tflite.json", folder / "model.onnx.json")
     replace_model(folder, draft)
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
 

@@ -250,7 +250,7 @@ def test_an_earlier_model_is_replaced_only_when_asked_and_leaves_nothing_stale(
     assert run("train", table, "--target=grade", "--out", folders["yield"]) == 1
     assert "pass --overwrite" in capfd.readouterr().err
 
-    earlier, later = ({path.name for path in folder.iterdir()} for folder in folders.values())
+    earlier, later = ({path.name for path in folder.glob("[!.]*")} for folder in folders.values())
     assert later == {name for name in earlier if "onnx" not in name} | {"mine.csv"}
     assert len(earlier - later) == 4
 

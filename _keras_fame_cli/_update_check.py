@@ -1,0 +1,111 @@
+"""Whether an update's model may take the place of the present one.
+
+Errors are compared as mean losses: the squared RMSE, or the log loss.
+"""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from _keras_fame_cli._own_files import has_own_versions, own_files
+from _keras_fame_cli._replace import latest_version
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from keras_fame_runtime.internal import Promise, Target, TrainingTable
+
+_LEAST_EVIDENCE = 2.0
+"""The logarithm of how much likelier than the guess a model must make the held-out labels."""
+_TOLERANCE = 0.2  # As in `evaluate`.
+_LUCK = 1.645 * math.sqrt(2)
+"""Once in twenty, the mean of n squared normal errors is too high by this share over sqrt(n)."""
+_LEAST_PROBABILITY = 1e-6
+
+
+def what_export_made(folder: Path) -> str | None:
+    """Say what the folder has from `export` that a training would take away from its clients."""
+    names, manifest = own_files(folder), folder / "model.tflite.json"
+    if "model.c" in names:
+        return "C source"
+    if manifest.name in names and json.loads(manifest.read_bytes()).get("quantization"):
+        return "a quantized model"
+    if has_own_versions(folder) and (manifest := latest_version(folder) / "manifest.json").exists():
+        inputs = json.loads(manifest.read_bytes())["signatures"]["serving_default"]["inputs"]
+        if any(len(about["shape"] or ()) > 1 for about in inputs.values()):
+            return "a SavedModel that takes a matrix"
+    return None
+
+
+def objections(present: Path, draft: Path, tables: "Sequence[TrainingTable]") -> Iterator[str]:
+    """Yield a sentence for each target whose new model is useless or clearly worse."""
+    import numpy as np
+
+    from keras_fame_runtime.internal import TableRunner, as_floats, quoted
+
+    models = TableRunner(present), TableRunner(draft)
+    for position, table in enumerate(tables):
+        old, new = (model.spec.targets[position] for model in models)
+        if not (old.promise and new.promise):
+            continue
+        rows = np.flatnonzero(table.target.notna())
+        if table.time is not None:  # Those that were held out.
+            rows = rows[np.argsort(as_floats(table.time)[rows], kind="stable")][-new.promise.rows :]
+        old_loss, new_loss = (
+            _loss(model.run(table.main.iloc[rows]).plain[about.output()], about, table, rows)
+            for model, about in zip(models, (old, new), strict=True)
+        )
+        guess_loss = _loss(np.tile(new.promise.guess, (len(rows), 1)), new, table, rows)
+        # A change late in a log spoils the held-out score, and only the final fit can learn it.
+        has_caught_up = table.time is not None and 2 * new_loss < min(old_loss, guess_loss)
+        if not has_caught_up and (problem := weakness(old.promise, new.promise, old_loss)):
+            yield f"For {quoted(table.target.name)}, the new model {problem}."
+
+
+def weakness(old: "Promise", new: "Promise", old_loss: float) -> str | None:
+    """Describe what is wrong with the new held-out score, given the old model's on the new rows."""
+    from keras_fame_runtime.internal import LOG_LOSS
+
+    metric = new.metric
+    power = 1 if metric == LOG_LOSS else 2
+    loss, guess = (errors[metric] ** power for errors in (new.errors, new.guess_errors))
+    was, was_guess = (errors[metric] ** power for errors in (old.errors, old.guess_errors))
+    scored = f"its held-out {metric} is {new.errors[metric]:.3g}"
+
+    gain = _LEAST_EVIDENCE / new.rows
+    if not loss < (guess - gain if metric == LOG_LOSS else guess * math.exp(-2 * gain)):
+        return f"is no better than a guess: {scored}, against {new.guess_errors[metric]:.3g}"
+
+    margin = (1 + _TOLERANCE) ** power * math.exp(_LUCK / math.sqrt(new.rows))
+    slack = 1 / new.rows if metric == LOG_LOSS else 0  # A few right answers are no perfection.
+    # The present model may know these rows by heart, or have gone stale on them.
+    if loss > margin * (max(was, old_loss) + slack):
+        error = max(was, old_loss) ** (1 / power)
+        return f"is clearly worse than the present one: {scored}, against {error:.3g}"
+    # Labels that are partly wrong make both models look bad on them.
+    left, was_left = loss / guess, (was + slack) / max(was_guess, was + slack, 1e-30)
+    if left > margin * was_left and 1 - left < (1 - was_left) / 2:
+        return (
+            f"is clearly worse than the present one: it removes {1 - left:.0%} of a guess's loss, "
+            f"against {1 - was_left:.0%}"
+        )
+    return None
+
+
+def _loss(
+    output: "np.ndarray", about: "Target", table: "TrainingTable", rows: "np.ndarray"
+) -> float:
+    import numpy as np
+
+    from keras_fame_runtime.internal import as_floats
+
+    truth = table.target.iloc[rows]
+    if about.classes:
+        is_true = truth.to_numpy(object)[:, None] == np.array(about.classes, object)
+        losses = -np.log(np.maximum((output * is_true).sum(axis=1), _LEAST_PROBABILITY))
+    else:
+        losses = np.square(output[:, 0] - as_floats(truth))
+    weights = None if table.weights is None else np.nan_to_num(as_floats(table.weights)[rows])
+    return float(np.average(losses, weights=weights if weights is None or weights.any() else None))

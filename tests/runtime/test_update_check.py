@@ -1,0 +1,69 @@
+"""Which new models `update` refuses."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import pytest
+
+from _keras_fame_cli import main, update
+from _keras_fame_cli._update_check import weakness
+from keras_fame_runtime.internal import LOG_LOSS, Promise, TableSpec
+
+SERVED = Path(__file__).parents[1] / "fixtures/served_v2"
+
+
+def promise(error, guess=5.0, rows=200, metric="RMSE"):
+    return Promise(rows, {metric: error}, [0.0], {metric: guess})
+
+
+@pytest.mark.parametrize(
+    ("new", "old_error_on_new_rows", "problem"),
+    [
+        (promise(1.1), 0.5, None),  # The present model knows the rows by heart.
+        (promise(2.0), 4.0, None),  # The process has changed, and is noisier.
+        (promise(1.5, rows=8), 1.0, None),  # It may be bad luck.
+        (promise(2.0), 1.0, "worse than the present one: its held-out RMSE is 2, against 1"),
+        (promise(4.4), 5.1, "worse than the present one: it removes 23% of a guess's loss"),
+        (promise(4.98), 7.0, "no better than a guess"),
+        (promise(float("nan")), 1.0, "no better than a guess"),
+    ],
+)
+def test_a_new_score_is_judged_beside_the_guess_and_the_present_model(
+    new, old_error_on_new_rows, problem
+):
+    found = weakness(promise(1.0), new, old_error_on_new_rows**2)
+    assert found is None if problem is None else problem in found
+
+
+def test_classes_are_judged_by_log_loss():
+    old, same, poor, guess = (promise(x, 0.69, metric=LOG_LOSS) for x in (1e-4, 3e-3, 0.3, 0.685))
+    assert weakness(old, same, 1e-4) is None
+    assert "clearly worse" in weakness(old, poor, 1e-4)
+    assert "no better than a guess" in weakness(old, guess, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["single", "several"])
+def test_a_useless_model_goes_live_only_by_force(name, tmp_path, monkeypatch, capfd):
+    def fit_into(draft, *_):
+        shutil.copytree(SERVED / name, draft, dirs_exist_ok=True, ignore=lambda *_: ["earlier"])
+        spec = TableSpec.load(draft)
+        targets = [
+            dataclasses.replace(
+                x, promise=dataclasses.replace(x.promise, errors=x.promise.guess_errors)
+            )
+            for x in spec.targets
+        ]
+        dataclasses.replace(spec, targets=targets).save(draft)
+        return "The verdict."
+
+    folder = shutil.copytree(SERVED / name, tmp_path / name)
+    before = (folder / "table.json").read_bytes()
+    monkeypatch.setattr(update, "fit_into", fit_into)
+    command = ["update", str(folder), str(SERVED / "rows.csv")]
+
+    assert main(command) == 1
+    assert "is no better than a guess" in capfd.readouterr().err
+    assert (folder / "table.json").read_bytes() == before
+    assert main([*command, "--force"]) == 0
+    assert (folder / "table.json").read_bytes() != before
