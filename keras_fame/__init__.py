@@ -25,14 +25,16 @@ __version__ = "0.2.0"
 if keras.backend.backend() == "tensorflow":
     from keras_fame.percolation import PercolativeModel
 
-    __all__ += ["PercolativeModel"]
+    __all__ += ["PercolativeModel", "compare"]
 
-_LOADED_ON_FIRST_USE = ("distribute", "export", "tabular", "tuning")
+_LOADED_ON_FIRST_USE = ("comparison", "distribute", "export", "tabular", "tuning")
 
 
 def __getattr__(name: str) -> Any:
     if name in _LOADED_ON_FIRST_USE:
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "compare":
+        return importlib.import_module(f"{__name__}.comparison").compare
     if name == "PercolativeModel":  # On another backend, the import says what is needed.
         return importlib.import_module(f"{__name__}.percolation").PercolativeModel
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -50,7 +50,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 def timed(page):
     is_slow = page.name in ("auxiliary-inputs.md", "estimators.md", "tuning.md")
-    is_slow |= page.name in ("pretrained.md", "several-outputs.md")
+    is_slow |= page.name in ("pretrained.md", "several-outputs.md", "verdict.md")
     return pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * is_slow)
 
 
@@ -160,4 +160,5 @@ def test_importing_the_package_loads_no_optional_part():
     code = "import sys, keras_fame; print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     optional = {"keras_tuner", "tensorflow_datasets", "keras_fame.tabular", "keras_fame.export"}
+    optional |= {"keras_fame.comparison"}
     assert not optional & set(run.stdout.split())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -64,7 +65,7 @@ class Losses:
         value = self.error(model) - self.error(reference)
         influence = self._influence(model) - self._influence(reference)
         differing = self.weights * (self.by_model[model] - self.by_model[reference])
-        rows = min(np.count_nonzero(differing), self.uncommon_rows)
+        rows = min(int(np.count_nonzero(differing)), self.uncommon_rows)
         variance, freedom = self._variance(influence, self.clusters)
         if rows < _LEAST_ROWS or not variance:
             return Difference(value, None, None)
@@ -124,4 +125,4 @@ class Losses:
 
 def uncommon(targets: np.ndarray) -> int:
     """Count the targets that differ from the commonest."""
-    return len(targets) - int(np.unique(targets, return_counts=True, axis=0)[1].max())
+    return len(targets) - max(Counter(target.tobytes() for target in targets).values())

@@ -2,12 +2,13 @@
 
 import functools
 import io
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import numpy as np
 import pandas as pd
+
+from keras_fame.comparison.internal import by_phase
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,17 +107,7 @@ def gains(axes: "Axes", checked: np.ndarray, found: Sequence[float]) -> None:
 
 @_chart
 def losses(axes: "Axes", curves: Mapping[str, Sequence[float]], phases: Sequence[float]) -> None:
-    for name, values in curves.items():
-        axes.plot(range(1, len(values) + 1), values, ".-", label=name, markersize=3)
-    axes.set(xlabel="epoch", ylabel="loss", xlim=(0.5, len(phases) + 0.5))
-    axes.locator_params(axis="x", integer=True)
-    start, above = 0.5, axes.get_xaxis_transform()
-    for phase, epochs in itertools.groupby(map(round, phases)):
-        length = len(list(epochs))
-        if start > 1:
-            axes.axvline(start, color=_GREY, linewidth=0.8, linestyle="--")
-        axes.text(start + length / 2, 1.02, str(phase + 1), ha="center", transform=above)
-        start += length
+    by_phase(axes, curves, phases, names="1234")
 
 
 def _in_percent(axes: "Axes", xlabel: str, ylabel: str) -> None:

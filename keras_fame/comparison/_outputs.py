@@ -1,0 +1,129 @@
+"""A model's outputs, the labels and weights that rows have for each, and its answers for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_fame._batches import input_batches
+from keras_fame._types import Nest, Tensor
+from keras_fame.percolation.internal import Divergence, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """One output. Its masks and weights have an entry for each row, or for each step of a row.
+
+    Attributes:
+        name: Its key in `y`, or `None` if that is one array.
+        loss: As `compile` was given it.
+        loss_weight: Likewise.
+        class_weight: As `fit` was given it.
+    """
+
+    name: str | None
+    loss: Any
+    loss_weight: float
+    class_weight: Mapping[int, float] | None
+
+    @cached_property
+    def divergence(self) -> Divergence:
+        return Divergence(self.loss)
+
+    def of(self, values: Nest) -> Any:
+        return values.get(self.name) if isinstance(values, Mapping) else values
+
+    def has_label(self, rows: Rows) -> np.ndarray:
+        mask = self.of(rows[0].get("has_label"))
+        return np.ones(len(self.of(rows[1])), bool) if mask is None else _trimmed(mask) != 0
+
+    def labelled_rows(self, rows: Rows) -> np.ndarray:
+        return np.count_nonzero(by_row(self.weights(rows)), axis=1) > 0
+
+    def targets(self, rows: Rows) -> np.ndarray:
+        """`y`, with zeros for whatever stands where there is no label."""
+        y = self.of(rows[1])
+        return np.where(aligned(self.has_label(rows), y.ndim), y, np.zeros((), y.dtype))
+
+    def weights(self, rows: Rows) -> np.ndarray:
+        """The sample or class weights, and 0 where there is no label."""
+        given = self.of(rows[2]) if len(rows) > 2 else None
+        if self.class_weight:
+            y = self.targets(rows)
+            classes = y.argmax(axis=-1) if y.ndim > 1 and y.shape[-1] > 1 else np.round(y)
+            chosen = [classes == label for label in self.class_weight]
+            given = np.select(chosen, list(self.class_weight.values()), 1.0)
+        mask, weights = self.has_label(rows), np.ones(1) if given is None else _trimmed(given)
+        rank = max(mask.ndim, weights.ndim)
+        return np.where(aligned(mask, rank), aligned(weights, rank), 0).astype("float32")
+
+    def unreduced_loss(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """The compiled loss before Keras weighs and averages it."""
+        loss = keras.losses.get(self.loss)
+        y, prediction = (tf.cast(values, "float32") for values in (y, prediction))
+        if y.ndim == prediction.ndim - 1 and prediction.shape[-1] == 1:
+            y = y[..., None]
+        return np.asarray((loss.call if isinstance(loss, keras.Loss) else loss)(y, prediction))
+
+
+def outputs_of(compiled: Mapping[str, Any], y: Nest, class_weight: Any) -> list[Output]:
+    """One for each entry of `y`. `fit` refuses a `compile` that does not match it."""
+    if not isinstance(y, Mapping):
+        return [Output(None, compiled["loss"], 1.0, class_weight)]
+    loss, weights = compiled["loss"], compiled["loss_weights"]
+    losses = loss if isinstance(loss, Mapping) else dict.fromkeys(y, loss)
+    weights = weights if isinstance(weights, Mapping) else {}
+    return [Output(name, losses.get(name), weights.get(name, 1.0), None) for name in y]
+
+
+def by_name(outputs: Sequence[Output], values: Sequence[Any]) -> Nest:
+    """One value for each output, in the form of `y`."""
+    named = {output.name: value for output, value in zip(outputs, values, strict=True)}
+    return named.get(None, named)
+
+
+class Answers(NamedTuple):
+    """A model's predictions, and for each output which rows or steps are no padding."""
+
+    predictions: Nest
+    masks: Nest
+
+
+def answers_of(model: keras.Model, x: Nest, batch_size: int) -> Answers:
+    """Call the model batch by batch. `predict` would drop the masks, and trace it first."""
+    found, mask_of = [], _MaskOf()
+    for batch in input_batches(x, batch_size):
+        outputs = model(keras.tree.map_structure(tf.convert_to_tensor, batch), training=False)
+        predictions = keras.tree.map_structure(lambda each: tf.cast(each, "float32"), outputs)
+        found.append((predictions, keras.tree.map_structure(mask_of, outputs)))
+    return Answers(*keras.tree.map_structure(lambda *parts: np.concatenate(parts), *found))
+
+
+class _MaskOf(keras.layers.Layer):
+    """Only a layer is told its input's mask."""
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False, name="mask_of")
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        return tf.ones(len(inputs), "bool") if mask is None else mask
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> None:
+        return None
+
+
+def aligned(values: np.ndarray, rank: int) -> np.ndarray:
+    """Add axes at the end, so that a row's value broadcasts over its steps."""
+    return values.reshape(values.shape + (1,) * (rank - values.ndim))
+
+
+def by_row(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), -1)
+
+
+def _trimmed(values: np.ndarray) -> np.ndarray:
+    return values[..., 0] if values.ndim > 1 and values.shape[-1] == 1 else values

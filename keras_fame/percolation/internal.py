@@ -1,0 +1,51 @@
+"""What this package shares with the rest of keras-fame. None of it is public."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import keras
+
+from keras_fame.percolation._arrays import Rows, read, split_off_validation, take
+from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation._model import PercolativeModel
+from keras_fame.percolation._network import Branch
+from keras_fame.percolation._schedule import PHASES
+
+__all__ = [
+    "PHASES",
+    "Branch",
+    "Divergence",
+    "Given",
+    "Rows",
+    "given_to",
+    "read",
+    "split_off_validation",
+    "take",
+]
+
+
+class Given(NamedTuple):
+    """What the user gave a `PercolativeModel`.
+
+    Attributes:
+        compiled: The `loss`, `loss_weights`, `metrics` and `weighted_metrics` of `compile`.
+    """
+
+    main: keras.Layer
+    head: keras.Layer
+    aux_network: keras.Layer | None
+    percolative: keras.Layer | None
+    main_learning_rate_factor: float
+    compiled: Mapping[str, Any]
+
+
+def given_to(model: PercolativeModel) -> Given:
+    network = model._network
+    return Given(
+        network.main,
+        network.head,
+        network.branch.aux_network,
+        network.percolative,
+        model._settings.main_learning_rate_factor,
+        model._state.compiled,
+    )
