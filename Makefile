@@ -1,6 +1,8 @@
-PYTHON ?= python3
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
 VENV ?= .venv
-BIN := $(VENV)/bin
+# On Windows an environment has Scripts/ in the place of bin/. The recipes need a POSIX shell.
+SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN := $(VENV)/$(SCRIPTS)
 OLDEST ?= .venv-oldest
 
 .PHONY: demo test test-slow test-jax test-oldest lint docs pin
@@ -10,7 +12,7 @@ demo: $(VENV)/installed
 
 # One thread for each worker: the models are too small to gain from more.
 pytest_in = OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
-	$(1)/bin/pytest -q -n 2 --dist loadfile
+	$(1)/$(SCRIPTS)/pytest -q -n 2 --dist loadfile
 PYTEST := $(call pytest_in,$(VENV))
 
 test: $(VENV)/installed-dev
@@ -37,19 +39,19 @@ docs: $(VENV)/installed-dev
 pin: $(VENV)/installed-dev
 	$(BIN)/python -m tests.public_api
 
-$(BIN)/python:
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml | $(BIN)/python
+$(VENV)/installed: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
+$(VENV)/installed-dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
 $(OLDEST)/installed: pyproject.toml .ci/floors.py
 	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python .ci/floors.py > $(OLDEST)/floors.txt
-	$(OLDEST)/bin/python -m pip install --quiet --requirement $(OLDEST)/floors.txt --editable .
+	$(OLDEST)/$(SCRIPTS)/python .ci/floors.py > $(OLDEST)/floors.txt
+	$(OLDEST)/$(SCRIPTS)/python -m pip install --quiet --requirement $(OLDEST)/floors.txt --editable .
 	touch $@

@@ -1,4 +1,4 @@
-"""Collapse a saved model and export it for TF Serving, LiteRT or ONNX Runtime."""
+"""Collapse a saved model and export it for TF Serving, LiteRT, TFLite Micro or ONNX Runtime."""
 
 import argparse
 import contextlib
@@ -29,6 +29,8 @@ _FLAGS = {
     "size": "--size",
     "tolerance": "--tolerance",
     "batch_size": "--batch-size",
+    "quantization": "--quantization",
+    "io_dtype": "--io-dtype",
     "class_names": "--class-names",
     "encoded_images": "--encoded-images",
     "warmup": "--warmup",
@@ -36,7 +38,8 @@ _FLAGS = {
 # The flags that each format takes, by the names of its writer's arguments.
 _OPTIONS = {
     "saved_model": ("encoded_images", "warmup"),
-    "tflite": ("quantization", "tolerance", "batch_size"),
+    "tflite": ("quantization", "tolerance", "io_dtype", "batch_size"),
+    "micro": ("quantization", "tolerance", "io_dtype"),
     "onnx": (),
 }
 _DEFAULT_FORMATS = ["saved_model", "tflite"]
@@ -46,16 +49,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL.keras", help="a model saved by Keras")
     add_output_arguments(parser)
-    add("--only", choices=list(_OPTIONS), help="one format (default: all but onnx)")
+    add("--only", choices=list(_OPTIONS), help="one format (default: saved_model and tflite)")
     add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or a table")
     add("--size", type=_size, help="shrink to this share of the weights, or this number of them")
     add_list(parser, "--class-names", "A,B", "a name for each class, in the output's order")
     add = parser.add_argument_group("SavedModel").add_argument
     add("--encoded-images", action="store_true", help="add a signature that takes image files")
     add("--warmup", action="store_true", help="add warm-up requests for TF Serving")
-    add = parser.add_argument_group("TFLite").add_argument
+    add = parser.add_argument_group("TFLite and TFLite Micro").add_argument
     add("--quantization", choices=["dynamic", "float16", "int8"], help="default: float32")
     add("--tolerance", type=float, default=0.05, help="mean error over spread (default: 0.05)")
+    add("--io-dtype", choices=["float32", "int8"], help="of inputs and outputs (default: float32)")
     add("--batch-size", type=int, metavar="N", help="fix the batch size (default: the model's)")
 
 
@@ -67,17 +71,16 @@ def run(args: argparse.Namespace) -> None:
         args.model = whole
     if args.model.suffix != ".keras" or not zipfile.is_zipfile(args.model):
         raise ValueError(f"{args.model} is not a .keras file. Write one with `model.save`.")
-    if source.parent.resolve() == args.out.resolve() and source.name in {
-        "model.keras",
-        *own_files(args.out),
-    }:
+    is_inside = source.parent.resolve() == args.out.resolve()
+    if is_inside and source.name in {"model.keras", *own_files(args.out)}:
         raise ValueError(f"Exporting to {args.out} would replace the model. Choose another --out.")
     if args.quantization == "int8" and args.calibration is None:
         raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
     if args.size is not None and args.calibration is None:
         raise ValueError("--size needs --calibration: a file of a few thousand typical inputs.")
     formats = [args.only] if args.only else _DEFAULT_FORMATS
-    for option in (option for key in _OPTIONS.keys() - formats for option in _OPTIONS[key]):
+    taken = {option for key in formats for option in _OPTIONS[key]}
+    for option in sorted(set().union(*_OPTIONS.values()) - taken):
         if getattr(args, option) and option != "tolerance":  # That one has a default.
             flag = f"--{option.replace('_', '-')}"
             raise ValueError(f"{flag} does not apply with --only {args.only}. Leave one out.")
@@ -91,11 +94,17 @@ def run(args: argparse.Namespace) -> None:
             f"The bounds and flags in {args.model.parent} hold for the model as it was trained, so "
             "it cannot be shrunk. Leave out --size; --quantization also makes the file smaller."
         )
+    if table and args.io_dtype == "int8":
+        raise ValueError(
+            "A table's model takes raw columns and missing values, which int8 inputs cannot hold. "
+            "Leave out --io-dtype."
+        )
     data = args.calibration and read_calibration(args.calibration, table and table.parent)
 
     options = {key: {name: getattr(args, name) for name in _OPTIONS[key]} for key in formats}
-    if "tflite" in options:
-        options["tflite"] |= {"calibration_data": data, "sample": None}
+    for key in options.keys() & {"tflite", "micro"}:
+        io_dtype = args.io_dtype or "float32"
+        options[key] |= {"calibration_data": data, "sample": None, "io_dtype": io_dtype}
 
     from keras_fame import shrink
     from keras_fame.export.internal import write_formats, write_keras_files
@@ -122,6 +131,9 @@ def run(args: argparse.Namespace) -> None:
     for name, result in results.items():
         place = latest_version(args.out) if name == "saved_model" else args.out / name
         print(f"{place}: {_summary(result)}")
+        if arena := result.manifest.get("arena_size"):
+            source, size = place.with_suffix(".c"), place.stat().st_size
+            print(f"{source}: an array of {size:,} bytes, and an arena of {arena:,}")
 
 
 def _size(text: str) -> float:
@@ -177,6 +189,7 @@ def _labels(args: argparse.Namespace) -> dict[str, Any]:
 
 def _in_flags(message: str) -> str:
     message = re.sub(r"`(\w+)`", lambda name: _FLAGS.get(name[1], name[0]), message)
+    message = message.replace("export a TFLite file", "pass --only tflite")
     return message.replace("export a SavedModel", "pass --only saved_model").split("\n")[0]
 
 

@@ -23,6 +23,7 @@ DEFAULT_URL = "http://localhost:8501"
 CHECKED = "serving_checked"
 
 _PANDAS_MISSING = ("NAType", "NaTType")
+_TEXT_OF_A_TARGET = ("label_", "flagged_")
 
 
 class ServingError(RuntimeError):
@@ -77,7 +78,8 @@ class Client:
         body = {"signature_name": signature, form: _conformed(values, self._types[signature])}
         data = json.dumps(body, default=_as_json).encode()
         try:
-            return self._ask(":predict", data, "outputs" if form == "inputs" else "predictions")
+            key = "outputs" if form == "inputs" else "predictions"
+            return _decoded(self._ask(":predict", data, key))
         except ServingError as error:
             self._types.pop(signature, None)  # A new version may have other inputs.
             if is_fresh or error.status != 400:
@@ -154,6 +156,19 @@ def _converted(value: Any, kind: str) -> Any:
     return int(value) if "INT" in kind and int(value) == value else value
 
 
+def _decoded(value: Any, name: str = "") -> Any:
+    """Undo the base64 in which the server returns a string output whose name ends in `_bytes`."""
+    if isinstance(value, list):
+        is_plain = not (value and isinstance(value[0], list | dict))
+        return value if is_plain else [_decoded(item, name) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if list(value) != ["b64"]:
+        return {key: _decoded(item, key) for key, item in value.items()}
+    content = base64.b64decode(value["b64"])
+    return content.decode() if name.startswith(_TEXT_OF_A_TARGET) else content
+
+
 def _as_json(value: Any) -> Any:
     if isinstance(value, bytes):
         return {"b64": base64.b64encode(value).decode()}
@@ -188,7 +203,7 @@ def main(argv: list[str] | None = None) -> None:
             answer = predict(data, CHECKED if args.checks else "serving_default")
     except (ServingError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
-    print(json.dumps(answer))
+    print(json.dumps(answer, default=_as_json))
 
 
 if __name__ == "__main__":

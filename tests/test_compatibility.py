@@ -25,6 +25,10 @@ from tests import public_api
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PINNED = public_api.PIN.read_text().splitlines()
+# Each has its upgrade step in CHANGELOG.md.
+CHANGED_DEFAULTS = {
+    "(model, layers=None, noise_stddev=0.5": "(model, layers=None, noise_stddev=None",
+}
 ROWS = FIXTURES / "estimators_v1/rows.csv"
 SERVED, PICKLED = FIXTURES / "served_v2", FIXTURES / "estimators_v2"
 
@@ -36,6 +40,8 @@ written_by_keras_3_16 = pytest.mark.skipif(
 
 def test_released_names_and_flags_work_as_they_did():
     released = [line for line in PINNED if not line.endswith("_")]
+    for old, new in CHANGED_DEFAULTS.items():
+        released = [line.replace(old, new) for line in released]
     assert public_api.broken(released, [*public_api.names(), *public_api.flags()]) == []
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from keras_tuner import HyperParameters
 
 import keras_fame
+from keras_fame.transforms.internal import SHALLOW_NOISE
 
 _PHASES = ("pretraining", "selection", "percolation", "fine_tuning")
 
@@ -31,8 +32,7 @@ def learning_rate(hp: HyperParameters) -> float:
 
 def fame(hp: HyperParameters) -> dict[str, Any]:
     """Return arguments for `factorize`."""
-    usual = _default(keras_fame.factorize, "noise_stddev")
-    noise = _choice(hp, "noise_stddev", usual, [0, 0.15, 0.3, 0.7])
+    noise = _choice(hp, "noise_stddev", SHALLOW_NOISE, [0, 0.15, 0.3, 0.7])
     factors = _choice(hp, "factors", 1, [0.25, 0.5])
     is_full_rank = isinstance(factors, float) and factors == 1
     return {

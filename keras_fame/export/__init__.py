@@ -1,4 +1,4 @@
-"""SavedModel, TFLite and ONNX files of the collapsed model, each verified against its source."""
+"""The collapsed model as a SavedModel, TFLite, C source or ONNX, verified against its source."""
 
 import keras
 
@@ -10,8 +10,9 @@ if keras.backend.backend() != "tensorflow":
     )
 
 from keras_fame.export._manifest import ExportResult
+from keras_fame.export._micro import to_micro
 from keras_fame.export._onnx import to_onnx
 from keras_fame.export._saved_model import to_saved_model
 from keras_fame.export._tflite import to_tflite
 
-__all__ = ["ExportResult", "to_onnx", "to_saved_model", "to_tflite"]
+__all__ = ["ExportResult", "to_micro", "to_onnx", "to_saved_model", "to_tflite"]

@@ -10,6 +10,7 @@ import keras
 from keras_fame.export._checked import Checked
 from keras_fame.export._keras_file import to_keras
 from keras_fame.export._manifest import ExportResult
+from keras_fame.export._micro import to_micro
 from keras_fame.export._onnx import to_onnx
 from keras_fame.export._saved_model import write_version
 from keras_fame.export._serving import ClassNames
@@ -33,9 +34,14 @@ class Format:
     checked_name: str | None = None
 
 
+def _write_micro(model: keras.Model, path: Path, **arguments: Any) -> ExportResult:
+    return to_micro(model, path.parent, name=path.stem, **arguments)
+
+
 FORMATS = {
     "saved_model": Format("saved_model", write_version),
     "tflite": Format("model.tflite", to_tflite, "checked.tflite"),
+    "micro": Format("model.tflite", _write_micro, "checked.tflite"),
     "onnx": Format("model.onnx", to_onnx, "checked.onnx"),
 }
 _FOR_BOTH = ("metadata", "batch_size")

@@ -68,10 +68,16 @@ def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
     path.write_bytes(_encoded(manifest))
 
 
-def write_with_manifest(path: Path, content: bytes, manifest: Mapping[str, Any]) -> dict[str, Any]:
+def write_with_manifest(
+    path: Path,
+    content: bytes,
+    manifest: Mapping[str, Any],
+    beside: Mapping[str, bytes] | None = None,
+) -> dict[str, Any]:
     """Put a file in place with its manifest, which is returned with the file's checksum."""
     complete = {**manifest, "sha256": hashlib.sha256(content).hexdigest()}
-    write_files(path.parent, {f"{path.name}.json": _encoded(complete), path.name: content})
+    files = {**(beside or {}), f"{path.name}.json": _encoded(complete), path.name: content}
+    write_files(path.parent, files)
     return complete
 
 

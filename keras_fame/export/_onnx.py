@@ -35,8 +35,9 @@ def to_onnx(
     """Collapse a model and write it as an ONNX file of standard operators, in opset 17.
 
     The file is run by ONNX Runtime and compared with `model` before it replaces anything at `path`.
-    Its manifest is written beside it, as `path` plus `.json`. Inputs and outputs keep their names,
-    and floating-point numbers become float32. Needs `pip install "keras-fame[onnx]"`.
+    Its manifest is written beside it, as `path` plus `.json`. Inputs and outputs keep their names
+    and their order, and floating-point numbers become float32. Needs
+    `pip install "keras-fame[onnx]"`. It turns off ONNX Runtime's telemetry in this process.
 
     Args:
         model: A built model, or a `PercolativeModel` that has finished percolating.
@@ -76,6 +77,8 @@ def to_onnx(
 
 
 def _packages() -> dict[str, str]:
+    # ONNX Runtime reports the models that it opens to its makers, and reads this once, on import.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         names = ("onnx", "onnxruntime", "tf2onnx")
         return {name: importlib.import_module(name).__version__ for name in names}
@@ -85,11 +88,7 @@ def _packages() -> dict[str, str]:
 
 def _check_model(serving: Serving) -> None:
     serving.require_numbers("an ONNX file")
-    for layer in serving.stateful:
-        raise ValueError(
-            f"{describe(layer)} is stateful, and an ONNX file keeps nothing between calls. Pass "
-            "its state as an input and an output, with `initial_state` and `return_state`."
-        )
+    serving.require_stateless("an ONNX file")
     for name in serving.specs.keys() & serving.output_names:
         raise ValueError(f"ONNX cannot name both an input and an output '{name}'. Rename one.")
 
@@ -119,8 +118,11 @@ def _convert(serving: Serving) -> Any:
                 f"{describe(layer_at(node.name, serving))} uses the operator {node.op_type}, which "
                 f"has no ONNX form. {remedy_for(node.op_type)}, or export a SavedModel."
             )
+    graph = converted.graph
+    graph.input.sort(key=lambda value: serving.input_order.index(value.name))
+    graph.output.sort(key=lambda value: serving.output_order.index(value.name))
     is_per_row = {name: len(y) == serving.row_count for name, y in serving.expected.items()}
-    for value in (*converted.graph.input, *converted.graph.output):
+    for value in (*graph.input, *graph.output):
         for size in value.type.tensor_type.shape.dim[:1]:
             if size.dim_param and is_per_row.get(value.name, True):
                 size.dim_param = "batch"
@@ -130,6 +132,7 @@ def _convert(serving: Serving) -> Any:
 def _run(content: bytes, serving: Serving) -> Rows:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # The user may have imported it before we did.
     names, options = serving.output_names, onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Whatever goes wrong is raised.
     try:
@@ -159,10 +162,11 @@ def _described(values: Any) -> dict[str, Any]:
 
     return {
         value.name: {
+            "index": position,
             "dtype": tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name,
             "shape": [size.dim_value or None for size in value.type.tensor_type.shape.dim],
         }
-        for value in values
+        for position, value in enumerate(values)
     }
 
 

@@ -29,7 +29,7 @@ def accepted_error(
     `is_held_out` says that the rows are others than those which calibrated the file.
     """
     capped = _capped(actual, serving, max(_CAPPED_SHARE, tolerance)) if is_held_out else None
-    errors = {name: _error(actual[name], y) for name, y in serving.expected.items()}
+    errors = mean_errors(actual, serving)
     name = max(errors, key=errors.__getitem__)
     if errors[name] > tolerance:
         raise ValueError(
@@ -41,6 +41,11 @@ def accepted_error(
     if capped:
         raise ValueError(f"{capped}, or choose a milder quantization. No file was written.")
     return errors[name]
+
+
+def mean_errors(actual: Rows, serving: Serving) -> dict[str, float]:
+    """Return each output's, as a share of its spread."""
+    return {name: _error(actual[name], y) for name, y in serving.expected.items()}
 
 
 def largest_differences(actual: Rows, serving: Serving) -> dict[str, float]:

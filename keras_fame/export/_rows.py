@@ -1,5 +1,6 @@
 """Reading the rows that calibrate and verify an export."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ MAX_ROWS = 512
 
 _MAX_CALIBRATION_ROWS = 2**18
 _CALIBRATION_WORK = 2**36
+_MAX_BATCHES, _MAX_VALUES = 2**16, 2**28
 _BATCH_ROWS = 64
 _BATCH_VALUES = 2**22
 
@@ -57,27 +59,44 @@ def join(parts: list[Rows]) -> Rows:
 def read_rows(
     data: Any, specs: Mapping[str, tf.TensorSpec], argument: str, limit: int = MAX_ROWS
 ) -> Rows:
-    """Return up to `limit` rows: spread over an array, or in the first batches of a dataset."""
+    """Return up to `limit` rows: spread evenly over an array, or drawn from a whole dataset."""
+    random, held, values = np.random.default_rng(0), 0, 0
     parts: list[Rows] = []
-    room = limit
-    for batch in itertools.islice(batches(data), MAX_ROWS):
+    keys: list[np.ndarray] = []
+
+    def drawn() -> tuple[Rows, np.ndarray]:
+        lots = np.concatenate(keys)
+        index = np.sort(np.argsort(lots)[:limit])
+        return take(join(parts), index), lots[index]
+
+    for batch in itertools.islice(batches(data), _MAX_BATCHES if _ends(data) else MAX_ROWS):
         arrays = _by_name(batch, specs, argument)
         sizes = {name: len(array) for name, array in arrays.items()}
         if len(set(sizes.values())) > 1:
             raise ValueError(f"The inputs in `{argument}` differ in their number of rows: {sizes}.")
         size = count(arrays)
-        part = take(arrays, np.linspace(0, size - 1, min(size, room)).round().astype(int))
+        part = take(arrays, np.linspace(0, size - 1, min(size, limit)).round().astype(int))
         part = {name: _typed(part[name], spec, argument) for name, spec in specs.items()}
         # Batches that are padded to different lengths cannot be joined.
         if parts and any(part[name].shape[1:] != parts[0][name].shape[1:] for name in part):
             continue
         parts.append(part)
-        room -= count(part)
-        if not room:
+        keys.append(random.random(count(part)))
+        if (held := held + count(part)) > 2 * limit:
+            rows, lots = drawn()
+            parts, keys, held = [rows], [lots], limit
+        if (values := values + sum(x.size for x in part.values())) > _MAX_VALUES and held >= limit:
             break
-    if room == limit:
+    if not held:
         raise ValueError(f"`{argument}` has no rows. Pass a few hundred typical inputs.")
-    return join(parts)
+    return drawn()[0]
+
+
+def _ends(data: Any) -> bool:
+    """Whether it is a dataset that is not known to go on for ever."""
+    if isinstance(data, tf.data.Dataset):
+        return bool(data.cardinality() != tf.data.INFINITE_CARDINALITY)
+    return isinstance(data, keras.utils.PyDataset) and data.num_batches is not None
 
 
 def batches(data: Any) -> Iterator[Nest]:
@@ -94,6 +113,21 @@ def batches(data: Any) -> Iterator[Nest]:
         yield batch[0] if isinstance(batch, tuple | list) else batch
 
 
+def as_array(values: Any, argument: str) -> np.ndarray:
+    if isinstance(values, tf.SparseTensor) or hasattr(values, "toarray"):
+        raise ValueError(f"`{argument}` is sparse, and an export takes dense arrays. Convert it.")
+    values = values.to_list() if isinstance(values, tf.RaggedTensor) else values
+    with contextlib.suppress(ValueError):
+        array = np.asarray(values)
+        if not (array.dtype == object and array.size and np.ndim(array.flat[0])):
+            return array
+        return np.array(array.tolist())
+    raise ValueError(
+        f"The rows of `{argument}` differ in length, and an export takes no ragged input. Pad them "
+        "to one length, as with `keras.utils.pad_sequences`, and mask the padding in the model."
+    )
+
+
 def _by_name(batch: Nest, specs: Mapping[str, tf.TensorSpec], argument: str) -> Rows:
     columns = getattr(batch, "columns", batch if isinstance(batch, Mapping) else ())
     if not all(name in columns for name in specs):
@@ -106,7 +140,9 @@ def _by_name(batch: Nest, specs: Mapping[str, tf.TensorSpec], argument: str) -> 
                 f"Received: {found}"
             )
         batch = dict.fromkeys(specs, batch)
-    return {name: _shaped(np.asarray(batch[name]), spec, argument) for name, spec in specs.items()}
+    return {
+        name: _shaped(as_array(batch[name], argument), x, argument) for name, x in specs.items()
+    }
 
 
 def _shaped(array: np.ndarray, spec: tf.TensorSpec, argument: str) -> np.ndarray:

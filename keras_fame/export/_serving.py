@@ -1,8 +1,11 @@
 """The function that every export holds, and the comparison of a written file with its source."""
 
+import copy
+import functools
+import math
 from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -90,9 +93,13 @@ class Serving:
         self.has_sample = sample is not None
         if self.has_sample:
             limit = _rows.calibration_limit(source, self.specs) if calibrates else _rows.MAX_ROWS
-            self.rows = _rows.read_rows(sample, self.specs, argument, limit)
+            self._exact_rows = _rows.read_rows(sample, self._exact_specs(), argument, limit)
         else:
-            self.rows = dict(zip(self.specs, _made_up(inputs, self.parts), strict=True))
+            self._exact_rows = dict(zip(self.specs, _made_up(inputs, self.parts), strict=True))
+        self.rows = {
+            name: self._exact_rows[name].astype(spec.dtype.as_numpy_dtype, copy=False)
+            for name, spec in self.specs.items()
+        }
         self.row_count = _rows.count(self.rows)
         try:
             self.expected = self._source_outputs()
@@ -114,7 +121,7 @@ class Serving:
 
     def __call__(self, inputs: Named) -> Named:
         with plain_operations(self.parts, *self._forms):
-            return self._apply(self.parts, inputs)
+            return self._apply(self.parts, self.specs, inputs)
 
     def sized_specs(self, batch_size: int | None) -> dict[str, tf.TensorSpec]:
         return {
@@ -129,9 +136,36 @@ class Serving:
                 "that follows the lookup, or export a SavedModel."
             )
 
+    def require_stateless(self, kind: str) -> None:
+        for layer in self.stateful:
+            raise ValueError(
+                f"{describe(layer)} is stateful, and {kind} keeps nothing between calls. Pass its "
+                "state as an input and an output, with `initial_state` and `return_state`."
+            )
+
+    def on_fewer_rows(self, most: int) -> Self:
+        """Return a copy that verifies on at most this many of the rows."""
+        few, index = copy.copy(self), slice(None, None, math.ceil(self.row_count / most))
+        few.rows, few._exact_rows, few.expected = (
+            _rows.take(rows, index) for rows in (self.rows, self._exact_rows, self.expected)
+        )
+        few.row_count = _rows.count(few.rows)
+        return few
+
+    def _exact_specs(self) -> dict[str, tf.TensorSpec]:
+        """The inputs with the source's float64, whose rounding is part of an export's error."""
+        if not is_graph(source := self._sources[0]):
+            return self.specs
+        inputs = keras.tree.flatten(_names.input_structure(source))
+        return {
+            name: tf.TensorSpec(spec.shape, tf.float64, name) if x.dtype == "float64" else spec
+            for (name, spec), x in zip(self.specs.items(), inputs, strict=True)
+        }
+
     def _source_outputs(self) -> Rows:
+        apply = functools.partial(self._apply, self._sources, self._exact_specs())
         with compare.state_kept(*self._sources):
-            return in_batches(lambda x: self._apply(self._sources, x), self.rows, self.batch_size)
+            return in_batches(apply, self._exact_rows, self.batch_size)
 
     def _takes_any_batch(self, size: int) -> bool:
         """Whether a graph with a free batch size is right on a batch of another size than this."""
@@ -149,8 +183,10 @@ class Serving:
     def _tolerance(self) -> float:
         return max(_TOLERANCE, *map(compare.rounding_tolerance, self._sources))
 
-    def _apply(self, parts: Sequence[keras.Model], inputs: Named) -> Named:
-        tensors = [tf.convert_to_tensor(inputs[name], x.dtype) for name, x in self.specs.items()]
+    def _apply(
+        self, parts: Sequence[keras.Model], specs: Mapping[str, tf.TensorSpec], inputs: Named
+    ) -> Named:
+        tensors = [tf.convert_to_tensor(inputs[name], x.dtype) for name, x in specs.items()]
         x = keras.tree.pack_sequence_as(self._structure, tensors)
         for part in parts:
             x = part(x, training=False)
@@ -163,8 +199,15 @@ class Serving:
             return error
         again = self._source_outputs()
         advice = "If the rows it was checked on are far from real inputs, pass `sample`."
+        if self.has_sample:
+            advice = "Look for a layer that magnifies rounding, as by subtracting large numbers."
         if self.error(again) > _TOLERANCE:
             advice = "The model is random at inference. Remove any call with `training=True`."
+        elif _uses_float64(self._sources) and not _uses_float64(self.parts):
+            advice = (
+                "The model computes in float64, and this format in float32, which lacks the "
+                "precision. Centre and scale the inputs before the model, or export a SavedModel."
+            )
         elif any(x.dtype.kind == "f" and np.isnan(x).any() for x in self.rows.values()):
             advice = (
                 "The rows it was checked on hold NaN, which each runtime treats differently. Leave "
@@ -206,6 +249,10 @@ def in_batches(function: Callable[[Rows], Named], rows: Rows, size: int | None =
     return _rows.take(_rows.join(parts), slice(count if size and count % size else None))
 
 
+def _uses_float64(models: Sequence[keras.Model]) -> bool:
+    return any(x.compute_dtype == "float64" for model in models for x in descendants(model))
+
+
 def _positional(function: Callable[[Named], Named], names: list[str]) -> Callable[..., Named]:
     return lambda *inputs: function(dict(zip(names, inputs, strict=True)))
 
@@ -214,10 +261,10 @@ def _example(sample: Any) -> Nest | None:
     """Return one batch, for a model that has no `keras.Input` to say what it takes."""
     batch = None if sample is None else next(_rows.batches(sample), None)
     if isinstance(batch, Mapping):
-        arrays = {name: np.asarray(value) for name, value in batch.items()}
+        arrays = {name: _rows.as_array(value, "sample") for name, value in batch.items()}
         positions = [f"inputs_{position}" for position in range(len(arrays))]
         return [arrays[name] for name in positions] if set(positions) == set(arrays) else arrays
-    return None if batch is None else np.asarray(batch)
+    return None if batch is None else _rows.as_array(batch, "sample")
 
 
 def _as_model(preprocessing: keras.Layer, plain: keras.Model, sample: Any) -> keras.Model:

@@ -16,7 +16,6 @@ from keras_fame.export import _convert, _flatbuffer, _litert, _rows
 from keras_fame.export._manifest import ExportResult, describe_export, write_with_manifest
 from keras_fame.export._portable import MAX_UNROLLED_STEPS
 from keras_fame.export._quantization_error import accepted_error, largest_differences
-from keras_fame.export._rows import Rows
 from keras_fame.export._serving import SIGNATURE, ClassNames, Serving
 from keras_fame.export._staging import file_path
 
@@ -155,9 +154,10 @@ def verified_file(
     if options.quantization:
         content = _flatbuffer.in_order(_quantized(serving, specs, options), *order)
         actual = _litert.run(content, serving.rows, batch_size)
-        error, quantization_error = (
-            serving.error(actual),
-            accepted(actual, serving, content, options),
+        error, kind = serving.error(actual), f"{options.quantization} quantization"
+        is_held_out = options.quantization == "int8" and options.sample is not None
+        quantization_error = accepted_error(
+            actual, serving, content, kind, options.tolerance, is_held_out
         )
 
     if options.io_dtype == "int8":
@@ -171,13 +171,6 @@ def verified_file(
         "quantization_error": quantization_error,
         "largest_difference": largest_differences(actual, serving),
     }
-
-
-def accepted(actual: Rows, serving: Serving, content: bytes, options: Options) -> float:
-    """Return the error of a quantized file's outputs, or refuse it."""
-    is_held_out = options.quantization == "int8" and options.sample is not None
-    kind = f"{options.quantization} quantization"
-    return accepted_error(actual, serving, content, kind, options.tolerance, is_held_out)
 
 
 def _quantized(serving: Serving, specs: dict[str, tf.TensorSpec], options: Options) -> bytes:

@@ -44,11 +44,10 @@ def checked_for_export(model: keras.Model, spec: TableSpec, typical: Any = None)
 
 
 def _made_up(spec: TableSpec, random: np.random.Generator) -> np.ndarray:
-    profiles = spec.reference.profiles if spec.reference else [None] * len(spec.columns)
-    choices = (
-        range(len(column.categories)) or (profile and profile.cuts) or [np.nan]
-        for column, profile in zip(spec.columns, profiles, strict=True)
-    )
+    profiles = spec.reference.profiles if spec.reference else ()
+    cuts = {column.name: x.cuts for column, x in zip(spec.given(), profiles, strict=False) if x}
+    cuts |= {name: cuts.get(source, ()) for name, (source, _) in spec.lagged().items()}
+    choices = (range(len(x.categories)) or cuts.get(x.name) or [np.nan] for x in spec.columns)
     return np.column_stack([random.choice(each, _ROWS) for each in choices]).astype("float32")
 
 

@@ -24,11 +24,14 @@ from keras_fame.transforms._choice import Selection, choose, forms, reachable
 
 _logger = logging.getLogger("keras_fame")
 
+SHALLOW_NOISE = 0.5
+"""The default for up to two layers. The variances of layers add up, so more share that total."""
+
 
 def factorize(
     model: keras.Model,
     layers: Selection = None,
-    noise_stddev: float = 0.5,
+    noise_stddev: float | None = None,
     *,
     factors: int | float | None = None,
     noise_distribution: str = "gaussian",
@@ -51,7 +54,8 @@ def factorize(
         layers: Which layers to convert: names, where that of a nested model or a block stands for
             its layers, or a function from a layer to a boolean. By default all but the output
             layers, where noise would shrink the predictions.
-        noise_stddev: The standard deviation of the noise on the factors.
+        noise_stddev: The standard deviation of the noise on the factors. By default it is 0.5
+            for up to two converted layers, and `0.5 * sqrt(2 / n)` for `n` of them.
         factors: The inner size: an integer, or a float in (0, 1] as a share of each kernel's full
             rank. Below full rank, the layer starts as the best approximation of that rank and
             predictions change. By default nothing is lost.
@@ -99,6 +103,8 @@ def factorize(
         raise ValueError(
             f"{describe(model)} has no layer to convert among those selected. {reason}"
         )
+    if noise_stddev is None:
+        noise_stddev = SHALLOW_NOISE * min(1, math.sqrt(2 / len(choice.layers)))
     options = {
         "noise_stddev": noise_stddev,
         "noise_distribution": noise_distribution,

@@ -67,6 +67,14 @@ def _tensor(values, dtype):
     return tf.constant(values, dtype)
 
 
+def _written(name, tensor):
+    """The server takes text whose name ends in `_bytes` for binary."""
+    values = np.asarray(tensor).tolist()
+    if tensor.dtype == tf.string and name.endswith("_bytes"):
+        return tf.nest.map_structure(lambda x: {"b64": base64.b64encode(x).decode()}, values)
+    return values
+
+
 def _predict(model, request):
     signature = model.signatures[request.get("signature_name", "serving_default")]
     specs = signature.structured_input_signature[1]
@@ -79,7 +87,7 @@ def _predict(model, request):
         (name,) = specs
         columns = {name: columns}
     outputs = signature(**{name: _tensor(x, specs[name].dtype) for name, x in columns.items()})
-    outputs = {name: np.asarray(value).tolist() for name, value in outputs.items()}
+    outputs = {name: _written(name, value) for name, value in outputs.items()}
     first, *others = outputs.values()
     if "inputs" in request:
         return {"outputs": outputs if others else first}

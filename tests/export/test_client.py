@@ -127,6 +127,17 @@ def test_values_are_sent_in_the_types_that_the_current_version_takes(base_path, 
         np.testing.assert_array_equal(result["seen"], [np.nan, np.nan, np.nan, 1, 2**30, 2.5])
 
 
+def test_outputs_that_the_server_takes_for_binary_are_decoded(tmp_path):
+    text = keras.Input((), dtype="string", name="text")
+    outputs = {name: keras.layers.Identity()(text) for name in ("label_total_bytes", "raw_bytes")}
+    to_saved_model(keras.Model(text, outputs), tmp_path)
+    with running(tmp_path) as url:
+        rows = Client("model", url).predict_rows(["é"])
+        columns = Client("model", url).predict_columns(["é"])
+    assert rows == [{"label_total_bytes": "é", "raw_bytes": "é".encode()}]
+    assert columns == {name: [value] for name, value in rows[0].items()}
+
+
 def test_the_servers_errors_are_reported(url, rows):
     with pytest.raises(ServingError, match="HTTP 404: Servable not found") as refusal:
         Client("other", url).predict_rows(rows)

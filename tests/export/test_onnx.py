@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 
 import keras
 import numpy as np
@@ -11,7 +13,7 @@ from keras import layers, ops
 
 from _keras_fame_cli import main
 from export.run_tflite import Runner
-from keras_fame.export import to_onnx
+from keras_fame.export import to_onnx, to_tflite
 
 
 def run(path, **inputs):
@@ -33,7 +35,37 @@ def test_inputs_and_outputs_keep_their_names_and_share_a_free_batch(two_by_two, 
     assert manifest == result.manifest
     assert manifest["class_names"] == {"alarm": ["no", "yes"]}
     signature = manifest["signatures"]["serving_default"]
-    assert signature["inputs"]["wide"] == {"dtype": "float32", "shape": [None, 6]}
+    assert signature["inputs"]["wide"] == {"index": 0, "dtype": "float32", "shape": [None, 6]}
+    assert [x.name for x in session.get_outputs()] == ["size", "alarm"]
+    assert [signature["outputs"][name]["index"] for name in ("size", "alarm")] == [0, 1]
+
+
+def test_telemetry_is_off_before_the_runtime_is_imported(classifier, tmp_path, monkeypatch):
+    class Watcher:
+        def find_spec(self, name, *_):
+            if name == "onnxruntime":
+                raise ImportError(f"disabled={os.environ.get('ORT_DISABLE_TELEMETRY')}")
+
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.delitem(sys.modules, "onnxruntime")
+    monkeypatch.setattr(sys, "meta_path", [Watcher(), *sys.meta_path])
+    with pytest.raises(ImportError, match="disabled=1"):
+        to_onnx(classifier, tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("write", [to_onnx, to_tflite])
+def test_inputs_that_float32_cannot_carry_are_refused_for_their_precision(write, tmp_path):
+    centred = layers.Rescaling(1.0, -(2.0**30), dtype="float64")  # Both are exact in float32.
+    model = keras.Sequential([keras.Input((1,), dtype="float64"), centred])
+    with pytest.raises(ValueError, match="computes in float64, and this format in float32"):
+        write(model, tmp_path / "m", sample=2.0**30 + np.arange(300.0)[:, None])
+
+
+@pytest.mark.parametrize("make", [list, tf.ragged.constant, lambda x: np.array(x, object)])
+def test_sequences_of_unequal_length_are_refused_as_such(make, tmp_path):
+    model = keras.Sequential([keras.Input((None,), dtype="int32"), layers.Embedding(5, 2)])
+    with pytest.raises(ValueError, match=r"`sample` differ in length.* Pad them"):
+        to_onnx(model, tmp_path / "m.onnx", sample=make([[1, 2], [3]]))
 
 
 FORMULAS = {

@@ -151,6 +151,15 @@ def test_int8_reaches_the_rare_largest_predictions_or_is_refused(tmp_path):
         to_tflite(model, tmp_path / "m.tflite", "int8", x[2:], sample=x[:500])
 
 
+def test_a_sorted_dataset_is_read_to_its_end(tmp_path):
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, kernel_initializer="ones")])
+    x = np.linspace(0, 10, 2400, dtype="float32")[:, None]
+    dataset = tf.data.Dataset.from_tensor_slices(x).batch(2)
+    result = to_tflite(model, tmp_path / "m.tflite", "int8", dataset, sample=dataset)
+    np.testing.assert_allclose(run(result, inputs=x)["outputs"], x, atol=0.05)
+    assert result.manifest["verified_on"]["rows"] == 512
+
+
 def test_a_large_column_does_not_hide_the_ruin_of_a_small_one(tmp_path):
     model = keras.Sequential([keras.Input((2,)), layers.Dense(2, use_bias=False)])
     model.set_weights([np.diag([1000.0, 1.0])])

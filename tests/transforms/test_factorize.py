@@ -24,6 +24,13 @@ def converted(model):
     return [layer.name for layer in model.layers if isinstance(layer, FaMeDense | FaMeConv2D)]
 
 
+@pytest.mark.parametrize(("depth", "expected"), [(1, 0.5), (2, 0.5), (8, 0.25)])
+def test_the_default_noise_of_all_layers_together_does_not_grow_with_depth(depth, expected):
+    model = keras.Sequential([keras.Input((2,)), *(layers.Dense(2) for _ in range(depth + 1))])
+    noise = [layer.get_config()["noise_stddev"] for layer in factorize(model).layers[:-1]]
+    assert noise == [expected] * depth
+
+
 def test_by_default_hidden_layers_are_converted_and_only_training_is_noisy():
     model, x = stack(), normal(3, 4, 4, 2)
     weights = model.get_weights()

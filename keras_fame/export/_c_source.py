@@ -1,0 +1,99 @@
+"""A TFLite file as C source, with what firmware must know to run it."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from keras_fame.export._serving import SIGNATURE
+
+BANNER = "/* Written by keras-fame. Export the model again instead of editing this file. */\n"
+
+_BYTES_PER_LINE = 16
+# The resolver's other methods follow from their operators' names.
+_METHODS = {
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+}
+
+
+def file_names(name: str) -> list[str]:
+    return [f"{name}.h", f"{name}.c", f"{name}_resolver.h"]
+
+
+def sources(name: str, content: bytes, manifest: Mapping[str, Any]) -> dict[str, bytes]:
+    """Return the content of each of `file_names`."""
+    outputs = _identifiers(manifest["signatures"][SIGNATURE]["outputs"])
+    classes = {
+        f"const char *const {name}_classes_{outputs[output].lower()}[{len(labels)}]": labels
+        for output, labels in manifest["class_names"].items()
+    }
+    parts = (
+        _header(name, len(content), manifest, classes),
+        _data(name, content, classes),
+        _resolver(name, sorted(manifest["operators"])),
+    )
+    texts = (BANNER + "".join(f"{line}\n" for line in lines) for lines in parts)
+    return {file: text.encode("ascii") for file, text in zip(file_names(name), texts, strict=True)}
+
+
+def _header(
+    name: str, size: int, manifest: Mapping[str, Any], classes: Iterable[str]
+) -> Iterator[str]:
+    prefix = name.upper()
+    yield from (f"#ifndef {prefix}_H_", f"#define {prefix}_H_", "")
+    yield f"#define {prefix}_DATA_SIZE {size}"
+    yield f"#define {prefix}_ARENA_SIZE {manifest['arena_size']}"
+    for side, tensors in manifest["signatures"][SIGNATURE].items():
+        for key, identifier in _identifiers(tensors).items():
+            about, stem = tensors[key], f"#define {prefix}_{side[:-1].upper()}"
+            yield from ("", f"/* {about['dtype']} {about['shape']} */")
+            yield f"{stem}_INDEX_{identifier} {about['index']}"
+            if "scale" in about:
+                yield f"{stem}_SCALE_{identifier} {about['scale']:.9e}f"
+                yield f"{stem}_ZERO_POINT_{identifier} ({about['zero_point']})"
+    yield from ("", "#ifdef __cplusplus", 'extern "C" {', "#endif", "")
+    yield f"extern const unsigned char {name}_data[{prefix}_DATA_SIZE];"
+    yield from (f"extern {declaration};" for declaration in classes)
+    yield from ("", "#ifdef __cplusplus", "}", "#endif", "", "#endif")
+
+
+def _data(name: str, content: bytes, classes: Mapping[str, list[str]]) -> Iterator[str]:
+    yield from ("#ifndef __cplusplus", "#include <stdalign.h>", "#endif", "")
+    yield from (f'#include "{name}.h"', "")
+    for declaration, labels in classes.items():
+        yield f"{declaration} = {{{', '.join(map(_literal, labels))}}};\n"
+    yield f"alignas(16) const unsigned char {name}_data[{name.upper()}_DATA_SIZE] = {{"
+    for start in range(0, len(content), _BYTES_PER_LINE):
+        yield f"  0x{content[start : start + _BYTES_PER_LINE].hex(' ').replace(' ', ', 0x')},"
+    yield "};"
+
+
+def _resolver(name: str, operators: list[str]) -> Iterator[str]:
+    guard = f"{name.upper()}_RESOLVER_H_"
+    yield from (f"#ifndef {guard}", f"#define {guard}", "")
+    yield from ('#include "tensorflow/lite/micro/micro_mutable_op_resolver.h"', "")
+    yield f"using {name}_resolver = tflite::MicroMutableOpResolver<{max(len(operators), 1)}>;\n"
+    yield f"inline TfLiteStatus {name}_add_operators({name}_resolver &resolver) {{"
+    for operator in operators:
+        method = _METHODS.get(operator, operator.title().replace("_", ""))
+        yield f"  if (resolver.Add{method}() != kTfLiteOk) return kTfLiteError;"
+    yield from ("  return kTfLiteOk;", "}", "", "#endif")
+
+
+def _identifiers(names: Iterable[str]) -> dict[str, str]:
+    """Return a distinct ending of a macro's name for each."""
+    found: dict[str, str] = {}
+    for position, name in enumerate(names):
+        identifier = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper() or str(position)
+        while identifier in found.values():
+            identifier += f"_{position}"
+        found[name] = identifier
+    return found
+
+
+def _literal(text: str) -> str:
+    """Return text in UTF-8. Octal escapes end after three digits, and spell no trigraph."""
+    escaped = re.sub(rb"[^\w .,+-]", lambda byte: b"\\%03o" % ord(byte[0]), text.encode())
+    return f'"{escaped.decode()}"'
