@@ -28,6 +28,18 @@ def strategy():
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
+@pytest.fixture(scope="module")
+def eager():
+    """For fits of a few steps, where tracing would take far longer than the steps themselves.
+
+    With `steps=4` an estimator's committee is whole, and its student is little more than its linear
+    copy.
+    """
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
 @pytest.fixture(autouse=True)
 def _fresh_keras():
     keras.utils.set_random_seed(0)

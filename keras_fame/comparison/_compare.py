@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_fame._validation import check_count
+from keras_fame._validation import check_count, check_number
 from keras_fame.comparison._builder import Builder, seeded
 from keras_fame.comparison._folds import assign_folds, units_of
 from keras_fame.comparison._outputs import Answers, Output, outputs_of
@@ -69,7 +69,7 @@ def compare(
         keras_fame.export.to_tflite(result.model, "model.tflite")
         ```
     """
-    builder = Builder(build)
+    builder, seed = Builder(build), int(check_number("seed", seed))
     if check_count("folds", folds) < 2:
         raise ValueError(f"`folds` must be at least 2, to train on some rows. Received: {folds}")
     rows = _read(x, y, fit_arguments.get("sample_weight"))

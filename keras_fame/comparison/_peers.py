@@ -138,7 +138,9 @@ class Peers:
         validation = self.validation
         if validation is not None:
             can_answer = "aux" in validation[0] or "aux" not in keys
-            validation = self._for_keras(model, validation, keys) if can_answer else None
+            validation = (
+                self._for_keras(model, validation, {*keys} - {"teacher"}) if can_answer else None
+            )
         batches = _batches(data, training.batch_size, self.seed if training.shuffle else None)
         model.fit(batches, shuffle=False, **training.of_compared_run(validation, *watchers))
         return model

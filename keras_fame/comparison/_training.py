@@ -54,9 +54,11 @@ class Training:
         self._steering = [each for each in given if isinstance(each, _STEERING)]
         others = (each for each in given if not isinstance(each, _STEERING + _RECORDING))
         self.left_out = [type(each).__name__ for each in others]
-        self._validation = None
-        if any(map(_validates, self._steering)) and arguments.get("validation_data") is not None:
-            self._validation = _read_validation(arguments["validation_data"], x)
+        self._needs_validation = any(map(_validates, self._steering))
+        data = arguments.get("validation_data")
+        # Arrays are read in any case, so that a fault in them does not wait for the last run.
+        is_read = isinstance(data, tuple | list) or (data is not None and self._needs_validation)
+        self._validation = _read_validation(data, x) if is_read else None
         trained_on = len(keras.tree.flatten(self.split(rows)[0])[0])
         self.steps = arguments.get("steps_per_epoch") or math.ceil(trained_on / self.batch_size)
 
@@ -67,11 +69,10 @@ class Training:
 
     def split(self, rows: Rows) -> tuple[Rows, Rows | None]:
         """The rows to train on, and those to validate on if a callback needs any."""
-        share = self.arguments.get("validation_split")
-        if not share or self.arguments.get("validation_data") is not None:
-            return rows, self._validation
-        rows, validation = split_off_validation(rows, share)
-        return rows, validation if any(map(_validates, self._steering)) else None
+        share, validation = self.arguments.get("validation_split"), self._validation
+        if share and self.arguments.get("validation_data") is None:
+            rows, validation = split_off_validation(rows, share)
+        return rows, validation if self._needs_validation else None
 
     def of_compared_run(self, validation: Any, *watchers: callbacks.Callback) -> dict[str, Any]:
         """Callbacks remember their best epoch, so each run gets copies."""
@@ -104,7 +105,6 @@ def _read_validation(data: Any, x: Mapping[str, Any]) -> Rows:
     inputs = (
         dict(data[0]) if isinstance(data[0], Mapping) and "main" in data[0] else {"main": data[0]}
     )
-    inputs.pop("teacher", None)
     for key in inputs.keys() & x.keys():
         names, wanted = column_names(inputs[key]), column_names(x[key])
         if names and wanted and set(names) == set(wanted):

@@ -320,6 +320,7 @@ def test_a_frozen_network_may_be_shared_and_a_run_that_diverges_is_named():
         ({"groups": ROW // 30}, ValueError, "at least 3 groups.*`folds=2`"),
         ({"groups": ROW[:9]}, ValueError, "one value for each of the 60 rows"),
         ({"groups": np.where(ROW, ROW, np.nan)}, ValueError, "missing for 1 rows"),
+        ({"validation_data": (MAIN, Y[:9])}, ValueError, "the same, positive number of rows"),
         ({"folds": 1}, ValueError, "at least 2"),
         ({"epoch": 9}, TypeError, "takes no .'epoch'"),
     ],

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 
 @pytest.fixture(scope="session")
@@ -24,14 +23,3 @@ def plant():
     gaps = np.eye(rows, 7, dtype=bool)
     gaps[::5, -1] = gaps[40:50, 2] = True
     return table.mask(gaps)
-
-
-@pytest.fixture(scope="module")
-def eager():
-    """For fits with `steps=4`, where tracing would take far longer than the steps themselves.
-
-    The committee is whole then, and the student is little more than its linear copy.
-    """
-    tf.config.run_functions_eagerly(True)
-    yield
-    tf.config.run_functions_eagerly(False)
