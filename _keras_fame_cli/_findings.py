@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from keras_fame_runtime.internal import ERROR_RATE, Evaluation, Score, quoted
 
-_DRIFTS_SHOWN = 10
+_DRIFTS_SHOWN, _CLASSES_SHOWN = 10, 5
 
 
 def findings(found: Sequence[Evaluation]) -> str:
@@ -22,7 +22,7 @@ def _overview(found: Sequence[Evaluation]) -> Iterator[str]:
     for each in found:
         metric, promised = next(iter(each.score.errors)), each.promise and each.promise.errors
         errors = [_figure(errors, metric) for errors in (each.score.errors, promised or {})]
-        degraded = "yes" if each.degraded else "not clearly"
+        degraded = {True: "yes", False: "not clearly", None: "unknown"}[each.degraded]
         rows.append([quoted(each.target), f"{each.score.rows:,}", metric, *errors, degraded])
     return _aligned(rows)
 
@@ -30,17 +30,41 @@ def _overview(found: Sequence[Evaluation]) -> Iterator[str]:
 def _verdict(found: Evaluation) -> Iterator[str]:
     weighted = f", weighted by {quoted(found.weight)}" if found.weight else ""
     yield f"Scored {found.score.rows:,} of {found.rows:,} rows on {quoted(found.target)}{weighted}."
+    if found.only_seen:
+        yield "They all seem to be rows that training saw, whose errors are too low."
+    elif found.seen_rows:
+        yield f"Left out as rows that training saw: {found.seen_rows:,}."
     if found.promise is None or found.limit is None:
         yield "The folder has no record of the error in training. Train again to compare with it."
         return
     metric = found.promise.metric
     now, then = (_figure(errors, metric) for errors in (found.score.errors, found.promise.errors))
-    verdict = "The model has degraded" if found.degraded else "The model has not clearly degraded"
-    yield f"{verdict}: its {metric} is {now}, and training promised {then}."
+    verdict = {
+        True: "The model has degraded",
+        False: "The model has not clearly degraded",
+        None: "Whether the model has degraded is unknown",
+    }[found.degraded]
     limit = _figure({metric: found.limit}, metric)
-    yield f"Noise and a tolerance of {found.tolerance:.0%} allow up to {limit}."
+    error = f"its {metric} is {now}, and training promised {then}", f"up to {limit}"
+    causes = list(_falls(found))
+    causes.insert(len(causes) * (found.score.errors[metric] <= found.limit), error)
+    for position, (cause, allowed) in enumerate(causes):
+        yield f"{_title(cause)}." if position else f"{verdict}: {cause}."
+        yield f"Noise and a tolerance of {found.tolerance:.0%} allow {allowed}."
     if found.guess_errors and found.score.errors[metric] > found.guess_errors[metric]:
         yield "A constant guess does better on these rows."
+
+
+def _falls(found: Evaluation) -> Iterator[tuple[str, str]]:
+    """The coverage and the recalls that are below their limits, with those."""
+    coverage, least = found.score.coverage, found.least_coverage
+    if found.interval and coverage is not None and least and coverage < least:
+        held = f"its {100 * found.interval:g}% intervals hold {coverage:.1%} of the targets"
+        yield held, f"down to {least:.1%}"
+    for label, recall in found.recalls.items():
+        if recall.has_fallen():
+            caught = f"it finds {recall.found:,} of {recall.rows:,} rows of {quoted(label)}"
+            yield f"{caught}, and in training {recall.promised:.0%}", f"down to {recall.least:.0%}"
 
 
 def _errors(found: Evaluation) -> Iterator[str]:
@@ -54,6 +78,8 @@ def _errors(found: Evaluation) -> Iterator[str]:
         if found.guess_errors:
             figures = (_figure(errors, metric) for errors in (found.guess_errors, guessed))
             rows.append(["  of a constant guess", *figures])
+    for label, x in sorted(found.recalls.items(), key=lambda x: x[1].rows)[:_CLASSES_SHOWN]:
+        rows.append([f"Recall of {quoted(label)}", f"{x.found / x.rows:.1%}", f"{x.promised:.1%}"])
     if found.score.bias is not None:
         rows.append(["Prediction less target", f"{found.score.bias:+.3g}", ""])
     return _aligned(rows)
@@ -100,7 +126,15 @@ def _cells(score: Score) -> dict[str, str]:
 def _drift(found: Evaluation) -> Iterator[str]:
     if found.drifted is None:
         return
-    yield "Columns that have drifted:" if found.drifted else "No column has clearly drifted."
+    if found.drift_unchecked:
+        yield (
+            f"Drift cannot be told in {quoted(*found.drift_unchecked)}: these rows or those of "
+            "training are too few, or come from too few groups."
+        )
+    if found.drifted:
+        yield "Columns that have drifted:"
+    elif not found.drift_unchecked:
+        yield "No column has clearly drifted."
     for drift in found.drifted[:_DRIFTS_SHOWN]:
         now, then = (f"{abs(share):.0%}" for share in (drift.now, drift.then))
         yield f"  {quoted(drift.column)}: {now} of values are {drift.what}; in training {then}"

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_share,
         default=0.2,
         metavar="SHARE",
-        help="how far the error may exceed the promised one, beyond noise (default: 0.2)",
+        help="how much worse than promised the model may be, beyond noise (default: 0.2)",
     )
     add("--json", action="store_true", help="print the figures as JSON")
     add_table_arguments(parser)
@@ -44,16 +44,24 @@ def run(args: argparse.Namespace) -> int:
         labelled = LabelledRows.read(model.spec, args.table, args.target, *table_options(args))
         model.require(args.interval, checks=False, targets=[rows.about for rows in labelled])
         found = evaluate(model, labelled, args.interval, args.tolerance)
-    if args.fail_if_degraded and found[0].degraded is None:
+    if args.fail_if_degraded and found[0].promise is None:
         raise ValueError(
             f"--fail-if-degraded needs the error that training measured, and {args.folder} has no "
             "record of it. Restore its report.json, or train again."
         )
     degraded = any(each.degraded for each in found)
+    is_unknown = not degraded and all(each.only_seen for each in found)
+    if args.fail_if_degraded and is_unknown:
+        raise ValueError(
+            "Every labelled row seems to be one that training saw, and those cannot show a "
+            "decline. Pass rows that were labelled since."
+        )
     if args.json:
         pairs = zip(labelled, found, strict=True)
         each = {rows.about.name: dataclasses.asdict(figures) for rows, figures in pairs}
-        figures = each.get(None) or {"degraded": degraded, "targets": each}
+        for own in each.values():
+            (own["promise"] or {}).pop("seen", None)
+        figures = each.get(None) or {"degraded": None if is_unknown else degraded, "targets": each}
         print(json.dumps({"format_version": _FORMAT_VERSION, **figures}, indent=1))
     else:
         print(findings(found))

@@ -1,17 +1,21 @@
 """How a saved model does on newly labelled rows, beside what training promised."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from keras_fame_runtime._drift import Drift
+from keras_fame_runtime._drift import Drift, Reference
 from keras_fame_runtime._labelled import LabelledRows
-from keras_fame_runtime._messages import quoted, warn
+from keras_fame_runtime._outputs import Target
 from keras_fame_runtime._predictor import Outputs, TableRunner
-from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, RMSE, Promise
+from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, RMSE, Promise, least_coverage
 from keras_fame_runtime._reading.cells import as_floats, kind_of
+from keras_fame_runtime._roles import TrainingTable
+from keras_fame_runtime._schema import to_matrix
+from keras_fame_runtime._seen import SeenRows
+from keras_fame_runtime._spec import TableSpec
 from keras_fame_runtime._trust import SERVED_COVERAGE
 
 _LEAST_PROBABILITY = 1e-6
@@ -48,6 +52,19 @@ class Period:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """How many of a class's `rows` were `found`. Under the share `least`, it has degraded."""
+
+    rows: int
+    found: int
+    promised: float
+    least: float
+
+    def has_fallen(self) -> bool:
+        return self.found / self.rows < self.least
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """What `evaluate` found for one target. What the folder cannot give is `None`.
 
@@ -55,35 +72,46 @@ class Evaluation:
         target: The column that was scored.
         weight: The column that weighted the rows, like `time`, which ordered them.
         rows: How many the table has, labelled or not.
-        score: Of all labelled rows.
+        seen_rows: How many labelled ones training saw. They are left out, unless `only_seen`.
+        score: Of the other labelled rows.
         familiar: Of those among them that are not flagged.
         guess_errors: Those of training's constant guess on the labelled rows.
         promise: What training measured.
         limit: The largest error, in the promise's metric, that does not count as `degraded`.
+        least_coverage: The smallest coverage that does not.
+        recalls: By label, for the classes that training held out and these rows have.
+        degraded: Whether any of those is beyond its limit. Rows that training saw cannot rule it
+            out, so it is `None` if there are no others.
         interval: The coverage that the bounds were stretched to.
         unfamiliar_rows: How many of all rows are flagged, and for what `reasons`.
         unseen_labels: How often each label occurs that the model cannot predict.
         periods: In order.
         drifted: The columns whose values have moved, the furthest first.
+        drift_unchecked: Those in which no change could show, in so few rows or groups.
     """
 
     target: str
     weight: str | None
     time: str | None
     rows: int
+    seen_rows: int
+    only_seen: bool
     score: Score
     familiar: Score | None
     guess_errors: Mapping[str, float] | None
     promise: Promise | None
     tolerance: float
     limit: float | None
+    least_coverage: float | None
+    recalls: Mapping[str, Recall]
     degraded: bool | None
     interval: float | None
     unfamiliar_rows: int | None
     reasons: str
     unseen_labels: Mapping[str, int]
     periods: Sequence[Period]
-    drifted: Sequence[Drift] | None
+    drifted: Sequence[Drift] | None = None
+    drift_unchecked: Sequence[str] = ()
 
 
 def evaluate(
@@ -91,18 +119,57 @@ def evaluate(
 ) -> list[Evaluation]:
     """Score each target's labelled rows, and look for unfamiliar rows and drift among all."""
     spec, main, groups = model.spec, labelled[0].main, labelled[0].groups
-    outputs = model.run(main)
-    drifted = spec.reference.drifts(main, spec.given(), groups) if spec.reference else None
-    return [_evaluation(model, outputs, rows, interval, tolerance, drifted) for rows in labelled]
+    outputs, seen = model.run(main), [_seen(spec, rows) for rows in labelled]
+    found = [
+        _evaluation(model, outputs, rows, is_seen, interval, tolerance)
+        for rows, is_seen in zip(labelled, seen, strict=True)
+    ]
+    if not spec.reference:
+        return found
+    # Beside rows that training saw, it may have seen the unlabelled ones too.
+    is_new = np.any([rows.target.notna() for rows in labelled], axis=0) & ~np.any(seen, axis=0)
+    new = main[is_new] if np.any(seen) and is_new.any() else main
+    drifted = spec.reference.drifts(new, spec.given(), groups)
+    unchecked = spec.reference.unchecked(new, spec.given(), groups)
+    return [replace(each, drifted=drifted, drift_unchecked=unchecked) for each in found]
+
+
+def with_training_rows(spec: TableSpec, tables: Sequence[TrainingTable]) -> TableSpec:
+    """With what `evaluate` needs to know of them, to tell them from new rows and to find drift."""
+
+    def knowing(target: Target, table: TrainingTable) -> Target:
+        known = table.target.dropna().sort_index()
+        truth = _truth(known.map(str) if target.classes else known, target.classes)
+        seen = SeenRows.of(to_matrix(table.main.loc[known.index], spec.given()), truth)
+        return replace(target, promise=target.promise and replace(target.promise, seen=seen))
+
+    reference = Reference.of(tables[0].main, spec.given(), tables[0].groups)
+    return replace(spec, targets=list(map(knowing, spec.targets, tables)), reference=reference)
+
+
+def _seen(spec: TableSpec, rows: LabelledRows) -> np.ndarray:
+    """A table that grows still holds the training rows, whose low errors would hide a decline."""
+    promise, found = rows.about.promise, np.zeros(len(rows.main), bool)
+    if not promise:
+        return found
+    has_label = rows.target.notna().to_numpy()
+    if promise.seen:
+        truth = _truth(rows.target[has_label], rows.about.classes)
+        found[has_label] = promise.seen.among(to_matrix(rows.main[has_label], spec.given()), truth)
+    if not promise.period or rows.time is None or kind_of(rows.time) != "date":
+        return found
+    moments, (first, last) = as_floats(rows.time), promise.period
+    suspects = found if promise.seen and promise.seen.hashes else has_label
+    return suspects & (first <= moments) & (moments <= last)
 
 
 def _evaluation(
     model: TableRunner,
     outputs: Outputs,
     rows: LabelledRows,
+    is_seen: np.ndarray,
     interval: float | None,
     tolerance: float,
-    drifted: Sequence[Drift] | None,
 ) -> Evaluation:
     about, has_checks = rows.about, model.spec.fingerprint is not None
     if not about.calibration:
@@ -113,6 +180,8 @@ def _evaluation(
     flagged = answers.doubts.unfamiliar()
     weights = np.ones(len(flagged)) if rows.weights is None else as_floats(rows.weights)
     scored = np.flatnonzero(rows.target.notna().to_numpy() & (weights > 0))
+    seen_count, is_all_seen = int(is_seen[scored].sum()), bool(is_seen[scored].all())
+    scored = scored if is_all_seen else scored[~is_seen[scored]]
     truth = _truth(rows.target, about.classes)
     losses = _losses(answers.output, truth, about.classes)
     residuals = None if about.classes else answers.output[:, 0] - truth
@@ -131,13 +200,22 @@ def _evaluation(
         )
 
     whole, familiar = score(scored), scored[~flagged[scored]]
-    promise = about.promise or Promise.in_report(model.folder)
-    limit = degraded = guess_errors = None
+    promise = Promise.completed(about.promise, model.folder, about.name)
+    limit = least = degraded = guess_errors = None
+    recalls = {}
     if promise:
-        _warn_about_seen_rows(rows, scored, promise.period)
         judged, clusters = losses[promise.metric][scored], _clusters(rows, scored)
         limit = promise.limit(judged, weights[scored], clusters, tolerance)
         degraded = not whole.errors[promise.metric] <= limit
+        if covered is not None and interval and about.calibration:
+            observations = about.calibration.observations
+            least = least_coverage(interval, observations, covered[scored], clusters, tolerance)
+            degraded |= bool(covered[scored].mean() < least)
+        if promise.classes:
+            labels, is_right = rows.target.to_numpy()[scored], losses[ERROR_RATE][scored] == 0
+            recalls = _recalls(promise, labels, is_right, clusters, tolerance)
+            degraded |= any(recall.has_fallen() for recall in recalls.values())
+        degraded = None if is_all_seen and not degraded else degraded
     if promise and promise.guess:
         guesses = np.broadcast_to(promise.guess, answers.output.shape)
         guess_errors = _errors(_losses(guesses, truth, about.classes), weights, scored)
@@ -147,34 +225,39 @@ def _evaluation(
         weight=None if rows.weights is None else str(rows.weights.name),
         time=None if rows.time is None else str(rows.time.name),
         rows=len(flagged),
+        seen_rows=seen_count,
+        only_seen=is_all_seen,
         score=whole,
         familiar=score(familiar) if has_checks and len(familiar) else None,
         guess_errors=guess_errors,
         promise=promise,
         tolerance=tolerance,
         limit=limit,
+        least_coverage=least,
+        recalls=recalls,
         degraded=degraded,
         interval=interval,
         unfamiliar_rows=int(flagged.sum()) if has_checks else None,
         reasons=answers.doubts.summary(),
         unseen_labels=unseen,
         periods=[Period(*_ends(rows, part), score(part)) for part in _periods(rows, scored)],
-        drifted=drifted,
     )
 
 
-def _warn_about_seen_rows(rows: LabelledRows, scored: np.ndarray, period: Sequence[float]) -> None:
-    """A log that grows still holds the training rows, whose low errors would hide a decline."""
-    if not period or rows.time is None or kind_of(rows.time) != "date":
-        return
-    moments = as_floats(rows.time)[scored]
-    if len(seen := scored[(period[0] <= moments) & (moments <= period[1])]):
-        first, last = _ends(rows, seen[np.argsort(as_floats(rows.time)[seen])])
-        warn(
-            f"{len(seen):,} of {len(scored):,} scored rows of {quoted(rows.target.name)}, from "
-            f"{first} to {last}, lie in the time that the model learnt from. If it saw them, the "
-            "error is too low: leave them out."
-        )
+def _recalls(
+    promise: Promise,
+    labels: np.ndarray,
+    is_right: np.ndarray,
+    clusters: np.ndarray,
+    tolerance: float,
+) -> dict[str, Recall]:
+    """A rare class hardly moves the mean error, however many of its rows are missed."""
+    recalls = {}
+    for label, (rows, found) in promise.classes.items():
+        if (own := labels == label).any():
+            least = promise.least_recall(label, is_right[own], clusters[own], tolerance)
+            recalls[label] = Recall(int(own.sum()), int(is_right[own].sum()), found / rows, least)
+    return recalls
 
 
 def _truth(target: pd.Series, classes: Sequence[str] | None) -> np.ndarray:

@@ -52,7 +52,7 @@ class Target:
         return cls(
             saved["classes"],
             Calibration(**saved["calibration"]) if saved.get("calibration") else None,
-            Promise(**saved["promise"]) if saved.get("promise") else None,
+            Promise.from_json(saved["promise"]) if saved.get("promise") else None,
             **{key: saved[key] for key in ("name", "suffix", "unseen") if key in saved},
         )
 

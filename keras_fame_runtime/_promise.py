@@ -3,15 +3,18 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+
+from keras_fame_runtime._seen import SeenRows
 
 RMSE, LOG_LOSS, ERROR_RATE = "RMSE", "log loss", "error rate"
 
 _CONFIDENCE = 0.95
+_MOST_TRIALS = 2_000
 _NORMAL_VARIATION, _MOST_VARIATION = 2**0.5, 3.0
 """A row's loss varies by the first multiple of its mean if errors are normal."""
 
@@ -26,6 +29,8 @@ class Promise:
         guess: The constant guess: the target's mean, or the share of each class.
         guess_errors: Those of that guess.
         period: The Unix seconds of the first and the last label, if training had dates.
+        classes: By label, how many of the scored rows had it, and how many of those were found.
+        seen: The rows that the shipped model learnt from.
     """
 
     rows: int
@@ -33,17 +38,28 @@ class Promise:
     guess: Sequence[float] = ()
     guess_errors: Mapping[str, float] = field(default_factory=dict)
     period: Sequence[float] = ()
+    classes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    seen: SeenRows | None = None
 
     @classmethod
-    def in_report(cls, folder: Path) -> Self | None:
-        """The little that a folder of format 1 recorded, if it still has its report."""
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**{**saved, "seen": SeenRows(**saved["seen"]) if saved.get("seen") else None})
+
+    @classmethod
+    def completed(cls, stored: Self | None, folder: Path, target: str | None) -> Self | None:
+        """With what an earlier format kept only in its report, if the folder still has that."""
+        if stored and (stored.classes or stored.metric == RMSE):
+            return stored
         path = folder / "report.json"
         try:
             report = json.loads(path.read_bytes())
+            report = report if target is None else report["targets"][target]
+            if stored:
+                return replace(stored, classes=class_counts(report))
             errors = {report["metric"]: float(report["scores"][report["best"]]["error"])}
             return cls(int(report["rows"]["held_out_labelled"]), errors)
         except FileNotFoundError:
-            return None
+            return stored
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged. Restore or remove it.") from error
 
@@ -79,3 +95,50 @@ class Promise:
             ndtri(_CONFIDENCE) * variation / math.sqrt(self.rows),
         )
         return promised * (1 + tolerance) * math.exp(luck / power)
+
+    def least_recall(
+        self, label: str, found: np.ndarray, clusters: np.ndarray, tolerance: float
+    ) -> float:
+        """The smallest share of a class's new rows that a model as good as promised would find."""
+        rows, hits = self.classes[label]
+        recalls = _plausible(hits + 0.5, rows - hits + 0.5) / (1 + tolerance)
+        doubt = (1 - _CONFIDENCE) / max(len(self.classes) - 1, 1)
+        return _least_share(recalls, found, clusters, doubt)
+
+
+def class_counts(figures: Mapping[str, Any]) -> dict[str, Sequence[int]]:
+    """A promise's `classes`, from a report's figures for one target."""
+    return {x["label"]: (x["rows"], x["found"]) for x in figures.get("classes", ()) if x["rows"]}
+
+
+def least_coverage(
+    interval: float, observations: int, covered: np.ndarray, clusters: np.ndarray, tolerance: float
+) -> float:
+    """The smallest share of new targets that intervals from so many observations would hold.
+
+    The tolerance counts for as much as it would among normal errors.
+    """
+    from scipy.special import erf, erfinv
+
+    coverages = _plausible(interval * (observations + 1), (1 - interval) * (observations + 1))
+    tolerated = erf(erfinv(coverages) / (1 + tolerance))
+    return _least_share(tolerated, covered, clusters, 1 - _CONFIDENCE)
+
+
+def _plausible(hits: float, misses: float) -> np.ndarray:
+    """Equally likely values of a share that was measured so: quantiles of the beta distribution."""
+    from scipy.special import betaincinv
+
+    return betaincinv(hits, misses, (np.arange(200) + 0.5) / 200)
+
+
+def _least_share(shares: np.ndarray, hits: np.ndarray, clusters: np.ndarray, doubt: float) -> float:
+    """The share of hits that a sample like this falls below with at most that probability."""
+    from scipy.special import bdtr
+
+    count = len(np.unique(clusters))
+    between = np.square(np.bincount(clusters, hits - hits.mean())).sum() / len(hits) ** 2
+    worth = hits.var() * (count - 1) / count / between if between > 1e-12 else len(hits)
+    trials = round(min(max(worth, count), len(hits), _MOST_TRIALS))
+    below = bdtr(np.arange(trials + 1)[:, None], trials, shares).mean(axis=1)
+    return int(np.searchsorted(below, doubt)) / trials

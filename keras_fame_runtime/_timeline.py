@@ -78,8 +78,9 @@ class Timeline:
     def is_even(self, step: float) -> bool:
         """Whether rows come at whole steps, so that a longer interval means a missing row."""
         steps = self._intervals[self._intervals > 0].to_numpy() / step
-        # Where many rows are missing, only a precise clock shows that they are.
-        jitter = 1 / 3 if np.mean(steps.round() == 1) >= _NEARLY_ALL else 0.1
+        # The more rows are missing, the more precise a clock it takes to show that they are.
+        single = np.mean(steps.round() == 1)
+        jitter = 1 / 2 if single >= _ON_TIME else 1 / 3 if single >= _NEARLY_ALL else 1 / 10
         return bool(np.mean(np.abs(steps - np.maximum(steps.round(), 1)) <= jitter) >= _ON_TIME)
 
     def earlier(self, steps: int, step: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from keras_fame_runtime._checks import check_classes, check_columns
 from keras_fame_runtime._drift import Reference
-from keras_fame_runtime._evaluation import Evaluation, Score, evaluate
+from keras_fame_runtime._evaluation import Evaluation, Score, evaluate, with_training_rows
 from keras_fame_runtime._history import History
 from keras_fame_runtime._labelled import LabelledRows
 from keras_fame_runtime._logs import as_logs
@@ -16,7 +16,7 @@ from keras_fame_runtime._messages import (
 )
 from keras_fame_runtime._outputs import Target, known_to_all
 from keras_fame_runtime._predictor import TableRunner
-from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, Promise
+from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, Promise, class_counts
 from keras_fame_runtime._reading.cells import (
     as_floats,
     kind_of,
@@ -84,6 +84,7 @@ __all__ = [
     "check_columns",
     "check_size",
     "check_together",
+    "class_counts",
     "describe",
     "evaluate",
     "find_columns",
@@ -110,4 +111,5 @@ __all__ = [
     "warn",
     "with_index",
     "with_shown_notation",
+    "with_training_rows",
 ]

@@ -26,11 +26,12 @@ from keras_fame_runtime.internal import (
     LOG_LOSS,
     Column,
     Promise,
-    Reference,
     TableSpec,
     TrainingTable,
+    class_counts,
     kind_of,
     numeric_codes,
+    with_training_rows,
 )
 
 _SAMPLE_ROWS = 256
@@ -55,7 +56,7 @@ def train_folder(
     jobs = Jobs.of([share(*each) for each in enumerate(tables)])
     comparisons = compared(jobs, refit=True)
     print("Exporting and verifying the model", file=sys.stderr)
-    publish(comparisons, jobs, tables[0], options, folder, onnx)
+    publish(comparisons, jobs, tables, options, folder, onnx)
     write_reports(comparisons, folder, title)
     return joint_verdict(comparisons)
 
@@ -63,13 +64,13 @@ def train_folder(
 def publish(
     comparisons: Sequence[Comparison],
     jobs: Jobs,
-    table: TrainingTable,
+    tables: Sequence[TrainingTable],
     options: Mapping[str, Any],
     folder: Path,
     onnx: bool,
 ) -> None:
     """Write, as one model, the estimator that a comparison chose for each target."""
-    estimators = [comparison.estimator for comparison in comparisons]
+    estimators, table = [comparison.estimator for comparison in comparisons], tables[0]
     is_dated = table.time is not None and kind_of(table.time) == "date"
     own = [
         dataclasses.replace(target_of(each.estimator), promise=_promise(each, job.data, is_dated))
@@ -89,7 +90,7 @@ def publish(
         flags=table.flags,
         rows=len(table.main),
     )
-    spec = dataclasses.replace(spec, reference=Reference.of(table.main, spec.given(), table.groups))
+    spec = with_training_rows(spec, tables)
     selected = dict.fromkeys(name for x in estimators for name in x.aux_names_[x.selected_aux_])
     write_folder(whole.model, spec, table.main, folder, list(selected), onnx, whole.checked_model)
 
@@ -133,7 +134,8 @@ def _promise(comparison: Comparison, data: Data, is_dated: bool) -> Promise:
     known, rows = data.labelled(), int(data.has_label[comparison.held_out].sum())
     guess = data.task.to_output(np.average(known.truth(), 0, known.weights)).tolist()
     period = (known.time.min(), known.time.max()) if is_dated and known.time is not None else ()
-    return Promise(rows, errors(comparison.best), guess, errors("guess"), period)
+    classes = class_counts(comparison._figures)
+    return Promise(rows, errors(comparison.best), guess, errors("guess"), period, classes)
 
 
 def _fingerprint(model: keras.Model) -> str:

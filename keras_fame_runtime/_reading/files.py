@@ -112,7 +112,7 @@ def _read_text(path: Path, names: Sequence[str], layout: Layout) -> tuple[Grid, 
     columns = list(grid.cells.columns)
     if len(columns) == 1 and not count_names(columns, names):
         raise TableError(f"The table has one column, {quoted(*columns)}.", Remedy.SEPARATOR)
-    grid.warn_about_swallowed_rows(sep)
+    grid.check_for_swallowed_rows(sep)
     return grid, sep
 
 

@@ -38,16 +38,21 @@ class Grid:
     header_row: int = 0
     empty_end: int | None = None
 
-    def warn_about_swallowed_rows(self, sep: str) -> None:
+    def check_for_swallowed_rows(self, sep: str) -> None:
         """Two stray quotation marks, like ditto marks, make one cell of the rows between them."""
+        doubts = []
         for number, _, row in self._after_gaps():
-            cells = [cell for cell in row if isinstance(cell, str) and "\n" in cell]
-            if any(cell.count(sep) >= max(len(row) - 1, 1) for cell in cells):
-                warn(
+            for cell in (cell for cell in row if isinstance(cell, str) and "\n" in cell):
+                cause = (
                     f"A quoted cell that ends in row {number} seems to hold other rows. Look for "
                     "a stray quotation mark there and above."
                 )
-                return
+                is_exact = cell.count(sep) == cell.count("\n") * (len(row) - 1) > 0
+                if is_exact and (cell.startswith(sep) or cell.endswith(sep)):
+                    raise ValueError(cause)
+                doubts += [cause] * (cell.count(sep) >= max(len(row) - 1, 1))
+        for cause in doubts[:1]:
+            warn(cause)
 
     def warn_about_empty_rows(self, from_text: bool) -> None:
         """Predictions are matched with rows by position, so say where that fails."""

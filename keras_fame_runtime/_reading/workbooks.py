@@ -3,12 +3,14 @@
 import contextlib
 import io
 import itertools
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.utils.cell import coordinate_to_tuple
 
 from keras_fame_runtime._messages import Remedy, quoted, warn
 from keras_fame_runtime._reading import limits
@@ -19,12 +21,17 @@ from keras_fame_runtime._reading.header import (
     is_value,
 )
 from keras_fame_runtime._reading.rows import Grid, Row, filled, to_grid
+from keras_fame_runtime._reading.text import is_blank
 
 _STRICT = b"http://purl.oclc.org/ooxml/"
 _NAMESPACES = {
     b"spreadsheetml/main": b"spreadsheetml/2006/main",
     b"officeDocument/relationships": b"officeDocument/2006/relationships",
 }
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+):[A-Z]+(\d+)"')
+_UNCOMPUTED = re.compile(
+    rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
 
 
 def read_workbook(
@@ -41,7 +48,7 @@ def read_workbook(
                     f"{path} has no sheet {quoted(title)}, only {quoted(*book.sheetnames)}."
                 )
             sheet = sheets[0] if title else _likeliest(sheets, names if has_header else None)
-            return to_grid(_rows(sheet), names, has_header)
+            return to_grid(_as_shown(sheet), names, has_header)
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(f"{path} is damaged or is not an xlsx workbook: {error}") from error
 
@@ -66,6 +73,33 @@ def _transitional(path: Path) -> Path | io.BytesIO:
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs record a wrong size.
     return enumerate(sheet.iter_rows(values_only=True), 1)
+
+
+def _as_shown(sheet: Any) -> Iterator[Row]:
+    """With a merged cell in each of its rows, and a word where a formula has no saved value."""
+    merged: dict[int, list[tuple[int, int]]] = {}
+    formulas: dict[int, list[int]] = {}
+    with sheet._get_source() as source:  # A sheet that is read row by row tells neither.
+        xml = b""
+        while chunk := source.read(2**22):
+            xml = xml[-10_000:] + chunk
+            for first, last in _MERGED.findall(xml):
+                row, column = coordinate_to_tuple(first.decode())
+                merged.setdefault(row, []).append((column - 1, int(last)))
+            for cell in _UNCOMPUTED.findall(xml) if b"<f" in xml else ():
+                row, column = coordinate_to_tuple(cell.decode())
+                formulas.setdefault(row, []).append(column - 1)
+    above: dict[int, tuple[Any, int]] = {}
+    for number, cells in _rows(sheet):
+        shown = dict.fromkeys(formulas.get(number, ()), "=formula without a saved value")
+        if above and not all(map(is_blank, cells)):
+            above = {column: each for column, each in above.items() if each[1] >= number}
+            shown |= {column: value for column, (value, _) in above.items()}
+        if shown:
+            shown = dict(enumerate(cells)) | shown
+            cells = [shown.get(column) for column in range(max(shown) + 1)]
+        above |= {at: (cells[at], last) for at, last in merged.get(number, ()) if at < len(cells)}
+        yield number, cells
 
 
 def _likeliest(sheets: Sequence[Any], names: Sequence[str] | None) -> Any:

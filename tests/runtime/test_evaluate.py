@@ -1,9 +1,12 @@
 """`evaluate`, on folders that were trained on the `plant` table, and fresh rows like it."""
 
+import base64
 import io
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +14,9 @@ import pytest
 
 from _keras_fame_cli import main
 from keras_fame_runtime import Predictor
-from keras_fame_runtime.internal import Promise, Reference, describe
+from keras_fame_runtime._promise import least_coverage
+from keras_fame_runtime._seen import SeenRows, _hashes
+from keras_fame_runtime.internal import Promise, Reference, TableSpec, describe, with_training_rows
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NUMBERS, CLASSES = FIXTURES / "train_v2/regression", FIXTURES / "train_v2/classification"
@@ -119,13 +124,116 @@ def test_periods_follow_the_stored_time_column_or_else_the_file(evaluate, with_r
     assert periods(rows[::-1].drop(columns="at"), warning="in the file's order") == by_row
 
 
-def test_rows_from_the_time_of_training_get_a_warning(evaluate):
+def test_an_earlier_folder_leaves_out_the_rows_from_the_time_of_its_training(evaluate):
     folder = FIXTURES / "served_v2/several"
     rows = pd.read_csv(folder.with_name("rows.csv"))
     both = pd.concat([rows.assign(Date="2024-03-02"), rows])
 
-    warning = "18 of 36 scored rows of 'level', from 2024-03-02 01:00 to 2024-03-02 09:00, lie in"
-    evaluate(folder, both, warning=warning)
+    grown, new = (evaluate(folder, x, "--json")["targets"]["level"] for x in (both, rows))
+    assert (grown["seen_rows"], grown["score"]) == (18, new["score"])
+    assert new["degraded"] is not None
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """A copy of a folder whose only target is changed, or that knows these as its training rows."""
+
+    def edited(folder, trained=None, **promise):
+        spec = TableSpec.load(folder := shutil.copytree(folder, tmp_path / "model"))
+        target = replace(spec.targets[0], promise=replace(spec.targets[0].promise, **promise))
+        spec = replace(spec, targets=[target])
+        if trained is not None:
+            table = SimpleNamespace(main=spec.read(trained), target=trained["yield"], groups=None)
+            spec = with_training_rows(spec, [table])
+        spec.save(folder)
+        return folder
+
+    return edited
+
+
+def test_rows_that_training_saw_do_not_hide_the_new_ones(evaluate, edited):
+    rows = plant(2_040)
+    rows.loc[2_000:, "yield"] += 25
+    folder, flags = edited(NUMBERS, rows[:2_000]), ("--json", "--fail-if-degraded")
+    new = evaluate(folder, rows[2_000:], *flags, status=3)
+
+    assert new["seen_rows"] == 0
+    assert not evaluate(NUMBERS, rows, *flags)["degraded"]
+    for table in (rows, rows[::-1], rows.sample(frac=1, random_state=0), rows[1_000:]):
+        found = evaluate(folder, table, *flags, status=3)
+        assert found["seen_rows"] == len(table) - 40
+        assert found["score"]["errors"] == pytest.approx(new["score"]["errors"])
+    assert "Left out as rows that training saw: 2,000." in evaluate(folder, rows)
+
+
+def test_the_training_rows_alone_pass_no_check_but_new_labels_for_them_count(evaluate, edited):
+    folder = edited(NUMBERS, rows := plant())
+
+    assert "Pass rows that were labelled since" in evaluate(
+        folder, rows[:50], "--fail-if-degraded", status=1
+    )
+    assert evaluate(folder, rows, "--json")["degraded"] is None
+    again = rows.assign(**{"yield": rows["yield"] + 0.5})
+    assert evaluate(folder, again, "--json")["degraded"] is False
+
+
+def test_what_is_stored_of_a_row_has_no_target_and_fits_many_others():
+    inputs, random = np.arange(200_000.0)[:, None], np.random.default_rng(0)
+    first, other = (SeenRows.of(inputs[:500], random.integers(2, size=500)) for _ in range(2))
+
+    assert first.hashes == other.hashes
+    assert first.checksum != other.checksum
+    stored = np.frombuffer(base64.b64decode(first.hashes), "<u4")
+    assert 150 < np.isin(_hashes(inputs[500:]) % 500_000, stored).sum() < 250
+    assert not first.among(inputs[500:5_000], np.zeros(4_500)).any()
+
+
+def test_rows_whose_inputs_repeat_are_known_only_as_a_whole():
+    random = np.random.default_rng(0)
+    inputs, targets = random.integers(3, size=(500, 2)), random.normal(size=500)
+    seen = SeenRows.of(inputs[:300], targets[:300])
+
+    assert not seen.hashes
+    assert seen.among(inputs, targets).tolist() == [True] * 300 + [False] * 200
+    assert not seen.among(inputs[300:], targets[300:]).any()
+
+
+def test_intervals_that_no_longer_hold_are_a_decline_whatever_the_error(evaluate, edited):
+    folder, rows = edited(NUMBERS, errors={"RMSE": 1_000.0}), plant()
+    evaluate(folder, rows, "--fail-if-degraded")
+
+    rows["yield"] += 25
+    assert "has degraded: its 90% intervals hold" in evaluate(
+        folder, rows, "--fail-if-degraded", status=3
+    )
+
+
+def test_missing_half_of_a_rare_class_is_a_decline(evaluate, edited):
+    folder, rows = edited(CLASSES, classes={"fail": (20, 19), "pass": (900, 900)}), plant(4_000)
+    sure = Predictor(CLASSES).predict(rows)["probability_fail"]
+    passed, failed = (
+        rows[sure < 0.1].assign(grade="pass"),
+        rows[sure > 0.9][:40].assign(grade="fail"),
+    )
+    evaluate(folder, pd.concat([passed, failed]), "--fail-if-degraded")
+
+    half = pd.concat([passed[20:], failed[:20], passed[:20].assign(grade="fail")])
+    found = evaluate(folder, half, "--json", "--fail-if-degraded", status=3)
+    assert found["score"]["errors"]["log loss"] < found["limit"]
+    assert "it finds 20 of 40 rows of 'fail', and in training 95%" in evaluate(folder, half)
+
+
+@pytest.mark.parametrize(("held_out", "new"), [(10, 5), (10, 500), (200, 20)])
+def test_luck_seldom_lowers_a_recall_or_a_coverage_beyond_its_limit(held_out, new):
+    random, rows, alarms = np.random.default_rng(0), np.arange(new), []
+    for _ in range(40):
+        hits = random.random(new) < 0.7
+        promise = Promise(held_out, {}, classes={"a": (held_out, random.binomial(held_out, 0.7))})
+        bound = np.sort(random.random(held_out))[int(0.9 * (held_out + 1))]
+        covered = random.random(new) < bound
+        alarms.append(hits.mean() < promise.least_recall("a", hits, rows, 0.2))
+        alarms.append(covered.mean() < least_coverage(0.9, held_out, covered, rows, 0.2))
+    assert np.mean(alarms) <= 0.04
 
 
 def test_several_targets_are_scored_under_their_own_names(evaluate):
@@ -228,6 +336,50 @@ def test_shifts_gaps_and_new_categories_have_drifted_but_other_groups_have_not()
     two = sample(100, random).assign(skewed=groups + 5.0)
     assert reference.drifts(two, columns, None)
     assert not reference.drifts(two, columns, groups)
+    assert not reference.unchecked(two, columns, None)
+    assert "skewed" in reference.unchecked(two, columns, groups)
+
+
+def test_few_groups_hide_drift_only_in_the_columns_that_differ_between_them():
+    random, groups = np.random.default_rng(0), pd.Series(np.arange(600) // 100)
+
+    def lots(shift=0):
+        own, shared = random.normal(size=(2, 600))
+        return pd.DataFrame({"own": own + shift, "lot": own / 9 + shared[groups] + shift})
+
+    columns = describe(table := lots())
+    reference = Reference.of(table, columns, groups)
+
+    assert not any(reference.drifts(lots(), columns, groups) for _ in range(10))
+    assert [drift.column for drift in reference.drifts(lots(2), columns, groups)] == ["own"]
+    assert reference.unchecked(lots(2), columns, groups) == ["lot"]
+
+
+def test_a_drift_check_that_cannot_fire_says_so(evaluate, with_roles):
+    rows = plant().assign(lot=np.arange(200) % 2, **{FLOW: 9_000})
+    text = evaluate(with_roles(group="lot"), rows)
+
+    assert f"Drift cannot be told in '{FLOW}'" in text
+    assert "No column has clearly drifted" not in text
+
+
+@pytest.mark.parametrize(
+    ("values", "what"),
+    [
+        ([7] * 300, "'7'"),
+        ([99] * 300, "of a rare or unseen category"),
+        (range(100, 400), "of a rare or unseen category"),
+        ([*range(10)] * 30, "one of"),
+    ],
+)
+def test_drift_among_many_rare_categories_is_found(values, what):
+    def table(values):
+        return pd.DataFrame({"district": pd.Categorical([str(value) for value in values])})
+
+    columns = describe(trained := table([*range(40)] * 10))
+    [drift] = Reference.of(trained, columns, None).drifts(table(values), columns, None)
+    assert drift.what.startswith(what)
+    assert drift.now == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("held_out", "new"), [(25, 5), (25, 2_000), (500, 20), (500, 500)])

@@ -280,8 +280,8 @@ def test_an_offset_after_utc_keeps_its_sign(read):
     assert table.main["at"].dt.hour.tolist() == [9, 9]
 
 
-def test_rows_between_two_ditto_marks_get_a_warning(read):
-    with pytest.warns(TableWarning, match="ends in row 5 seems to hold other rows"):
+def test_rows_between_two_ditto_marks_are_not_lost(read):
+    with pytest.raises(ValueError, match="ends in row 5 seems to hold other rows"):
         read('a\tnote\tyield\n1\tx\t1\n2\t"\t2\n3\ty\t3\n4\t"\t4\n', "--sep=tab", "--drop=note")
 
 

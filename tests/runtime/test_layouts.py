@@ -194,3 +194,19 @@ def test_a_row_that_is_only_named_like_a_summary_is_data(read, word, rows, posit
 def test_a_total_that_is_out_of_date_is_left_out(read):
     with pytest.warns(TableWarning, match="Leaving out row 32, "):
         assert_data(read(csv(DATA, summary("Total", DATA[:20]))))
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(read, workbook):
+    book = openpyxl.load_workbook(path := workbook(data=[["Report"], *ROWS]))
+    for cells in ("A1:D1", "A3:A12", "A13:A22", "A23:A32"):
+        book["data"].merge_cells(cells)
+    book.save(path)
+
+    assert read(path).main["site"].tolist() == DATA["site"].tolist()
+
+
+def test_a_formula_without_a_saved_value_is_refused_unless_it_is_a_total(read, workbook):
+    with pytest.raises(ValueError, match="'flow', row 32: '=formula without a saved value'"):
+        read(workbook(data=[*ROWS, ["west", "=B2+1", 5, 99.5]]))
+    with pytest.warns(TableWarning, match="Leaving out row 32, "):
+        assert_data(read(workbook(data=[*ROWS, ["Total", *(f"=SUM({x}2:{x}31)" for x in "BCD")]])))

@@ -97,6 +97,12 @@ def test_a_lag_whose_row_is_missing_is_missing(read):
     same(main["x_lag2"], [GAP, GAP, *range(14), 15, GAP, GAP, GAP, 23])
 
 
+def test_a_clock_that_wavers_still_shows_a_missing_row(read):
+    hours = np.delete(np.arange(60) + np.random.default_rng(0).uniform(-0.24, 0.24, 60), 30)
+    main = read(log(hours.round(3)), "--time=t", "--lags=1").main
+    assert np.flatnonzero(main["x_lag1"].isna()).tolist() == [0, 30]
+
+
 def test_on_an_uneven_clock_a_lag_is_the_latest_reading_as_of_then(read):
     hours = np.cumsum([0, *[10, 16, 6, 10, 25] * 6])
     same(read(log(hours), "--time=t", "--lags=1").main["x_lag1"], [GAP, *hours[:-1]])

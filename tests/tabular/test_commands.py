@@ -229,8 +229,12 @@ def test_evaluate_knows_the_target_the_weights_and_the_reports_error(folders, ca
     assert (found["target"], found["weight"], found["score"]["rows"]) == ("grade", "tonnes", 119)
     assert found["promise"]["errors"]["error rate"] == report["scores"][report["best"]]["error"]
     assert found["promise"]["rows"] == report["rows"]["held_out_labelled"]
+    assert found["promise"]["classes"] == {
+        each["label"]: [each["rows"], each["found"]] for each in report["classes"]
+    }
+    assert (found["seen_rows"], found["only_seen"]) == (119, True)
     assert found["guess_errors"]["error rate"] == pytest.approx(min(found["promise"]["guess"]))
-    assert (found["degraded"], found["drifted"]) == (False, [])
+    assert (found["degraded"], found["drifted"]) == (None, [])
 
 
 def test_the_report_has_each_model_and_the_gates_by_name(folders):

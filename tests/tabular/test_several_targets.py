@@ -177,4 +177,7 @@ def test_evaluate_scores_each_target_on_the_rows_that_have_it(folder, table, tmp
     assert found[YIELD]["score"]["errors"]["RMSE"] == pytest.approx(error, rel=1e-4)
     assert list(evaluated(rows.drop(columns=YIELD))) == ["grade"]
     shifted = evaluated(rows.assign(**{YIELD: rows[YIELD] + 60}), "--fail-if-degraded", status=3)
-    assert [each["degraded"] for each in shifted.values()] == [True, False]
+    assert [each["degraded"] for each in shifted.values()] == [
+        True,
+        None,
+    ]  # Training saw the grades.
