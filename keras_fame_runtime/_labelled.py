@@ -94,7 +94,8 @@ class LabelledRows:
         if groups is not None:
             groups = read_column(groups.iloc[:, 0], rows.notation, "category")[~is_short]
         if time is not None:
-            time = read_moments(time, rows.notation, history and history.time_form)[~is_short]
+            form = history.time_form if history else None
+            time = read_moments(time, rows.notation, form)[~is_short]
         table, groups = table[~is_short], held_out_whole(groups, time)
 
         def weighted(name: str) -> pd.Series | None:
