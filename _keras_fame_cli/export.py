@@ -27,6 +27,7 @@ _FLAGS = {
     "calibration_data": "--calibration",
     "sample": "--calibration",
     "size": "--size",
+    "steps": "--steps",
     "tolerance": "--tolerance",
     "batch_size": "--batch-size",
     "quantization": "--quantization",
@@ -43,6 +44,7 @@ _OPTIONS = {
     "onnx": (),
 }
 _DEFAULT_FORMATS = ["saved_model", "tflite"]
+_TOLERANCE = 0.05
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,14 +53,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser)
     add("--only", choices=list(_OPTIONS), help="one format (default: saved_model and tflite)")
     add("--calibration", type=Path, metavar="FILE", help="typical inputs: .npy, .npz or a table")
-    add("--size", type=_size, help="shrink to this share of the weights, or this number of them")
+    add("--size", type=_size, help="shrink to a share or number of weights, or bytes: 32kB")
+    add("--steps", type=int, metavar="N", help="of recovery after --size (default: 1000 to 10000)")
     add_list(parser, "--class-names", "A,B", "a name for each class, in the output's order")
     add = parser.add_argument_group("SavedModel").add_argument
     add("--encoded-images", action="store_true", help="add a signature that takes image files")
     add("--warmup", action="store_true", help="add warm-up requests for TF Serving")
     add = parser.add_argument_group("TFLite and TFLite Micro").add_argument
     add("--quantization", choices=["dynamic", "float16", "int8"], help="default: float32")
-    add("--tolerance", type=float, default=0.05, help="mean error over spread (default: 0.05)")
+    add(
+        "--tolerance",
+        type=float,
+        default=_TOLERANCE,
+        help="mean error over spread (default: 0.05; for --size, 0.1)",
+    )
     add("--io-dtype", choices=["float32", "int8"], help="of inputs and outputs (default: float32)")
     add("--batch-size", type=int, metavar="N", help="fix the batch size (default: the model's)")
 
@@ -78,7 +86,16 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("int8 needs --calibration: a file of a few hundred typical inputs.")
     if args.size is not None and args.calibration is None:
         raise ValueError("--size needs --calibration: a file of a few thousand typical inputs.")
+    if args.steps is not None and args.size is None:
+        raise ValueError("--steps applies only with --size.")
     formats = [args.only] if args.only else _DEFAULT_FORMATS
+    if isinstance(args.size, str):
+        if args.quantization not in (None, "int8") or args.only in ("saved_model", "onnx"):
+            raise ValueError(
+                f"--size {args.size} bounds an int8 TFLite file. For other files, give a share or "
+                "a number of weights."
+            )
+        args.quantization = "int8"
     taken = {option for key in formats for option in _OPTIONS[key]}
     for option in sorted(set().union(*_OPTIONS.values()) - taken):
         if getattr(args, option) and option != "tolerance":  # That one has a default.
@@ -106,7 +123,6 @@ def run(args: argparse.Namespace) -> None:
         io_dtype = args.io_dtype or "float32"
         options[key] |= {"calibration_data": data, "sample": None, "io_dtype": io_dtype}
 
-    from keras_fame import shrink
     from keras_fame.export.internal import write_formats, write_keras_files
 
     with output_folder(args.out, args.overwrite) as folder:
@@ -115,8 +131,10 @@ def run(args: argparse.Namespace) -> None:
         try:
             with warnings.catch_warnings(record=True) as caught:
                 if args.size is not None:
-                    model = shrink(model, args.size, sample=data, verbose=False)
+                    model = _shrunk(model, args, data)
                 results = write_formats(model, folder, options, checked, sample=data, **labels)
+            if isinstance(args.size, str):
+                _check_bytes(results["model.tflite"].path, model.shrink_report.limit)
             if not args.only:
                 write_keras_files(model, folder, checked)
             if table and "model.tflite" in results:
@@ -126,8 +144,6 @@ def run(args: argparse.Namespace) -> None:
     for warning in caught:
         if warning.category is UserWarning:
             print(f"keras-fame: warning: {_in_flags(str(warning.message))}", file=sys.stderr)
-    if args.size is not None:
-        print(model.shrink_report)
     for name, result in results.items():
         place = latest_version(args.out) if name == "saved_model" else args.out / name
         print(f"{place}: {_summary(result)}")
@@ -136,11 +152,32 @@ def run(args: argparse.Namespace) -> None:
             print(f"{source}: an array of {size:,} bytes, and an arena of {arena:,}")
 
 
-def _size(text: str) -> float:
+def _shrunk(model: "keras.Model", args: argparse.Namespace, data: Any) -> "keras.Model":
+    from keras_fame import shrink
+
+    # Without the flag, argparse hands back this very object.
+    given = {} if args.tolerance is _TOLERANCE else {"tolerance": args.tolerance}
+    return shrink(model, args.size, sample=data, steps=args.steps, **given)
+
+
+def _check_bytes(path: Path, limit: int) -> None:
+    """`shrink` measures the file of the default options, which other flags can make larger."""
+    if (size := path.stat().st_size) > limit:
+        raise ValueError(
+            f"With these flags the file has {size:,} bytes, which is {size - limit:,} more than "
+            "--size. Lower --size by that much."
+        )
+
+
+def _size(text: str) -> float | str:
+    if re.fullmatch(r"(?i)\d+(\.\d+)? ?(B|[kM]i?B)", text):
+        return text
     with contextlib.suppress(ValueError):
         if (size := float(text)) > 0 and (size <= 1 or size.is_integer()):
             return size
-    raise argparse.ArgumentTypeError("must be a share such as 0.25, or a whole number of weights")
+    raise argparse.ArgumentTypeError(
+        "must be a share such as 0.25, a whole number of weights, or bytes such as 32kB"
+    )
 
 
 def _load(path: Path) -> "keras.Model":

@@ -6,8 +6,9 @@ from typing import Any
 import keras
 
 from keras_fame import datasets, diagnostics, layers, optimizers, regularizers
+from keras_fame._shrink.shrink import shrink
 from keras_fame.adversarial import AdversarialModel
-from keras_fame.transforms import collapse, factorize, shrink
+from keras_fame.transforms import collapse, factorize
 
 __all__ = [
     "AdversarialModel",

@@ -1,4 +1,4 @@
-"""Gradients with respect to plain tensors, for which Keras has no function."""
+"""Gradients and graphs of functions of plain tensors, which Keras does not offer."""
 
 from collections.abc import Callable
 
@@ -25,3 +25,14 @@ def gradients_of(function: Callable[[Nest], Tensor], inputs: Nest) -> Nest:
     raise NotImplementedError(
         f"The adversarial step and `shrink` need TensorFlow or JAX. Received: backend={backend!r}"
     )
+
+
+def compiled(function: Callable[..., Nest]) -> Callable[..., Nest]:
+    """Return a function of tensors and arrays that runs as a graph."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)
+    import tensorflow as tf
+
+    return tf.function(function, autograph=False, reduce_retracing=True)

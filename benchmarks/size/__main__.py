@@ -1,4 +1,4 @@
-"""Error against size: shrunk FaMe networks, shrunk dropout networks and narrow ones.
+"""Error against size: shrunk networks and narrow ones, and what each kind of gate earns.
 
     python -m benchmarks.size --data-dir DATA
     python -m benchmarks.size.latency
@@ -7,75 +7,81 @@ The first command trains, shrinks and converts. The second times the files and d
 """
 
 import argparse
+import functools
 import itertools
+import time
 from pathlib import Path
 
 import keras
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
 import keras_fame
 from benchmarks._common import Results
 from benchmarks.size import report
-from benchmarks.size.networks import Setting, Task
-from benchmarks.size.report import DROPOUT, FAME, NARROW, TUNED_AT
-from benchmarks.size.settings import CANDIDATES, STEPS
+from benchmarks.size.networks import Setting, Task, Trained, in_litert
+from benchmarks.size.report import FULL, NARROW, SHRUNK
+from benchmarks.size.settings import LONGEST_RECOVERY, NARROW_CANDIDATES, SOURCES, STEPS
+from keras_fame._shrink.shrink import shrunk
 
-DIVISORS = [TUNED_AT, 12, 24]
+TUNED_AT = 12
+# What MNIST's network is also shrunk with, and to which share of its weights.
+VARIANTS = {
+    "50 pixels": (1, {"inputs": 50}),
+    "Factors and channels": (24, {"gates": ["factors", "channels"]}),
+    "Channels and inputs": (24, {"gates": ["channels", "inputs"]}),
+    "Factors and inputs": (24, {"gates": ["factors", "inputs"]}),
+    "No recovery": (24, {"steps": 0}),
+}
 
 
 class Benchmark:
     """One task's runs. A size is given as its divisor: 6 is a sixth of the weights."""
 
-    def __init__(self, task: Task, folder: Path) -> None:
-        self.task, self.folder = task, folder
-        self.tuning = Results(folder / "validation.jsonl")
-        self.results = Results(folder / "test.jsonl")
+    def __init__(self, task: Task) -> None:
+        self.task, self.results = task, Results(task.folder / report.RESULTS)
 
-    def network(self, kind: str, divisor: int, setting: Setting, seed: int) -> keras.Model:
-        size = 1 / divisor
-        model = self.task.trained(size if kind == NARROW else 1, setting, seed, self.folder)
-        if kind == NARROW or divisor == 1:
-            return model
-        return keras_fame.shrink(model, size, sample=self.task.rows["train"][0], verbose=False)
+    def narrow(self, divisor: int, setting: Setting, seed: int) -> Trained:
+        return self.task.trained(1 / divisor, setting, self.task.steps + LONGEST_RECOVERY, seed)
 
-    def best_setting(self, kind: str) -> Setting:
-        def validation_error(setting: Setting) -> float:
-            key = self._key(kind, setting)
-            if not self.tuning.find(**key):
-                model = self.network(kind, TUNED_AT, setting, seed=0)
-                self.tuning.add(**key, error=self.task.error(model, "validation"))
-            return self.tuning.find(**key)[0]["error"]
+    @functools.cached_property
+    def narrow_setting(self) -> Setting:
+        """The best on validation rows, with distillation if that makes it better still."""
 
-        return min(CANDIDATES[self.task.name][kind], key=validation_error)
+        def error(setting: Setting) -> float:
+            return self.task.error(self.narrow(TUNED_AT, setting, 0).model, "validation")
 
-    def result(self, kind: str, divisor: int, seed: int) -> report.Record:
-        setting = self.best_setting(kind)
-        key = {**self._key(kind, setting), "divisor": divisor, "seed": seed}
-        if not self.results.find(**key):
-            model = self.network(kind, divisor, setting, seed)
-            found = {"weights": model.count_params(), "error": self.task.error(model, "test")}
-            if seed == 0:
-                name = f"{self.task.name}_{kind.split(',')[0]}_{divisor}".lower()
-                found |= self._files(model, name, with_int8=divisor == TUNED_AT)
-            self.results.add(**key, **found)
-        return self.results.find(**key)[0]
+        best = min(NARROW_CANDIDATES[self.task.name], key=error)
+        return min(best, best._replace(distilled=True), key=error)
 
-    def _files(self, model: keras.Model, name: str, with_int8: bool) -> report.Record:
-        rows = self.task.rows["train"][0][:512]
-        path = keras_fame.export.to_tflite(model, self.folder / f"{name}.tflite", sample=rows).path
-        found = {"file": path.name, "bytes": path.stat().st_size}
-        if with_int8:
-            path = self.folder / f"{name}_int8.tflite"
-            keras_fame.export.to_tflite(model, path, "int8", rows, tolerance=np.inf)
-            run = Interpreter(str(path)).get_signature_runner()
-            error = self.task.error(lambda x: run(inputs=x)["outputs"], "test")
-            found |= {"int8_bytes": path.stat().st_size, "int8_error": error}
-        return found
+    def network(self, kind: str, divisor: int, seed: int) -> Trained:
+        if kind == NARROW:
+            return self.narrow(divisor, self.narrow_setting, seed)
+        full = self.task.full(seed)
+        if kind == FULL:
+            return full
+        options = {} if kind == SHRUNK else VARIANTS[kind][1]
+        images, start = self.task.images(), time.process_time()
+        small = shrunk(full.model, 1 / divisor if divisor > 1 else None, images, **options)
+        return Trained(small, time.process_time() - start)
 
-    def _key(self, kind: str, setting: Setting) -> report.Record:
-        task = self.task
-        return {"task": task.name, "steps": task.steps, "kind": kind, "setting": list(setting)}
+    def run(self, kind: str, divisor: int, seed: int) -> None:
+        key = {"task": self.task.name, "kind": kind, "divisor": divisor, "seed": seed}
+        if self.results.find(**key):
+            return
+        model, seconds = self.network(kind, divisor, seed)
+        found = {"error": self.task.error(model, "test"), "seconds": seconds}
+        if made := getattr(model, "shrink_report", None):
+            found |= {name: getattr(made, name) for name in ("weights", "ranks", "widths", "steps")}
+            found |= {"inputs": len(made.inputs), "change": made.change}
+        if seed == 0 and kind in (FULL, SHRUNK, NARROW):
+            found |= self._file(model, f"{self.task.name}_{kind}_{divisor}.tflite".lower())
+        self.results.add(**key, **found)
+
+    def _file(self, model: keras.Model, name: str) -> report.Record:
+        path, rows = self.task.folder / name, self.task.rows["train"][0][:512]
+        keras_fame.export.to_tflite(model, path, "int8", rows, tolerance=np.inf)
+        error = self.task.error(in_litert(path), "test")
+        return {"file": name, "bytes": path.stat().st_size, "int8_error": error}
 
 
 def main() -> None:
@@ -83,22 +89,17 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--results", type=Path, default=Path("results/size"))
     parser.add_argument("--tasks", nargs="+", choices=list(STEPS), default=list(STEPS))
-    parser.add_argument("--divisors", nargs="+", type=int, default=[1, *DIVISORS])
-    parser.add_argument("--narrow-divisors", nargs="+", type=int, default=DIVISORS)
+    parser.add_argument("--divisors", nargs="+", type=int, default=[6, 12, 24])
+    parser.add_argument("--variants", nargs="*", choices=list(VARIANTS), default=list(VARIANTS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--length", type=float, default=1, help="multiplies the number of steps")
     args = parser.parse_args()
 
-    divisors = {FAME: args.divisors, DROPOUT: args.divisors, NARROW: args.narrow_divisors}
     for name in args.tasks:
-        steps = round(args.length * STEPS[name])
-        benchmark = Benchmark(Task(name, args.data_dir, steps), args.results)
-        records = [
-            benchmark.result(kind, divisor, seed)
-            for seed, kind in itertools.product(range(args.seeds), divisors)
-            for divisor in divisors[kind]
-        ]
-        report.save(name, records, args.results)
+        benchmark = Benchmark(Task(name, args.data_dir, STEPS[name], SOURCES[name], args.results))
+        runs = [(FULL, 1), *itertools.product((SHRUNK, NARROW), args.divisors)]
+        runs += [(kind, VARIANTS[kind][0]) for kind in args.variants if name == "mnist"]
+        for seed, (kind, divisor) in itertools.product(range(args.seeds), runs):
+            benchmark.run(kind, divisor, seed)
     print(report.tables(report.load(args.results)))
 
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
 import keras_fame
-from benchmarks._common import read_mnist
+from benchmarks._common import Results, read_mnist
 from benchmarks.paper.runner import Rows, hold_out
 from keras_fame.layers import FaMeConv2D, FaMeDense, MultiplicativeNoise
 
@@ -29,6 +30,28 @@ class Setting(NamedTuple):
     input_dropout: float
     noise: float
     factors: float = 0
+    distilled: bool = False
+
+
+def distillation(targets: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
+    """Half the labels' cross-entropy, and half the teacher's at temperature 2."""
+    labels, teacher = tf.split(targets, 2, axis=1)
+    logits = tf.math.log(predicted + 1e-30)
+    hard = tf.nn.softmax_cross_entropy_with_logits(labels, logits)
+    soft = tf.nn.softmax(tf.math.log(teacher + 1e-30) / 2)
+    return (hard + 4 * tf.nn.softmax_cross_entropy_with_logits(soft, logits / 2)) / 2
+
+
+def in_litert(path: Path) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the file of a model with one input and one output as a function."""
+    run = Interpreter(str(path)).get_signature_runner()
+    [name] = run.get_input_details()
+    return lambda x: next(iter(run(**{name: x}).values()))
+
+
+class Trained(NamedTuple):
+    model: keras.Model
+    seconds: float
 
 
 @dataclasses.dataclass
@@ -36,6 +59,8 @@ class Task:
     name: str
     data_dir: Path
     steps: int
+    source: Setting
+    folder: Path
 
     @property
     def is_convolutional(self) -> bool:
@@ -99,39 +124,52 @@ class Task:
             stack += [layer for width in widths for layer in hidden(width)]
         return keras.Sequential([*stack, layers.Dense(10, "softmax")])
 
-    def trained(self, size: float, setting: Setting, seed: int, folder: Path) -> keras.Model:
-        """Return a collapsed network, from `folder` if it has been trained before."""
-        parts = [self.name, self.steps, *self.widths(size), *setting, seed]
-        path = folder / f"{'_'.join(map(str, parts))}.keras"
-        if not path.exists():
-            start = time.process_time()
-            model = keras_fame.collapse(self._fit(size, setting, seed))
-            folder.mkdir(parents=True, exist_ok=True)
-            model.save(partial := path.with_suffix(".partial.keras"))
-            partial.replace(path)
-            print(f"{path.stem}: trained in {time.process_time() - start:.0f} s", flush=True)
-        return keras.saving.load_model(path)
+    def full(self, seed: int) -> Trained:
+        return self.trained(1, self.source, self.steps, seed)
 
-    def _fit(self, size: float, setting: Setting, seed: int) -> keras.Model:
+    def trained(self, size: float, setting: Setting, steps: int, seed: int) -> Trained:
+        """Return a collapsed network, from the folder if it has been trained before."""
+        name = "_".join(map(str, [self.name, steps, *self.widths(size), *setting, seed]))
+        path, times = self.folder / f"{name}.keras", Results(self.folder / "training.jsonl")
+        if not times.find(name=name):
+            teacher = self.full(seed).model if setting.distilled else None
+            x, y = self._examples(teacher)
+            start = time.process_time()
+            keras_fame.collapse(self._fit(x, y, size, setting, steps, seed)).save(path)
+            times.add(name=name, seconds=time.process_time() - start)
+        return Trained(keras.saving.load_model(path), times.find(name=name)[0]["seconds"])
+
+    def images(self) -> np.ndarray:
+        """Return the training images, for CIFAR-10 with their mirror images."""
+        x = self.rows["train"][0]
+        return np.concatenate([x, x[:, :, ::-1]]) if self.is_convolutional else x
+
+    def _examples(self, teacher: keras.Model | None) -> Rows:
+        x = self.images()
+        y = np.resize(self.rows["train"][1], len(x))
+        if teacher is None:
+            return x, y
+        return x, np.hstack([np.eye(10, dtype="f")[y], teacher.predict(x, 1000, verbose=0)])
+
+    def _fit(
+        self, x: np.ndarray, y: np.ndarray, size: float, setting: Setting, steps: int, seed: int
+    ) -> keras.Model:
         keras.utils.set_random_seed(seed)
         model = self.build(size, setting)
-        warmup = self.steps // 20
+        warmup = steps // 20
         rate = keras.optimizers.schedules.CosineDecay(
-            0.0, self.steps - warmup, warmup_target=setting.rate, warmup_steps=warmup
+            0.0, steps - warmup, warmup_target=setting.rate, warmup_steps=warmup
         )
         model.compile(
             keras.optimizers.AdamW(rate, setting.weight_decay),
-            "sparse_categorical_crossentropy",
+            distillation if setting.distilled else "sparse_categorical_crossentropy",
             jit_compile=not self.is_convolutional,
             steps_per_execution=100,
         )
-        x, y = self.rows["train"]
-        if self.is_convolutional:
-            x, y = np.concatenate([x, x[:, :, ::-1]]), np.concatenate([y, y])
         x, y = tf.constant(x), tf.constant(y)
         random = np.random.default_rng(seed)
-        epochs = [random.permutation(len(x)) for _ in range(self.steps * BATCH // len(x) + 1)]
-        order = tf.data.Dataset.from_tensor_slices(np.resize(epochs, (self.steps, BATCH)))
+        epochs = [random.permutation(len(x)) for _ in range(steps * BATCH // len(x) + 1)]
+        order = tf.data.Dataset.from_tensor_slices(np.resize(epochs, (steps, BATCH)))
         batches = order.map(lambda batch: (tf.gather(x, batch), tf.gather(y, batch)))
         model.fit(batches, shuffle=False, verbose=0)
         return model

@@ -200,6 +200,7 @@ class Walk:
             result = self._functional(trace.trace(model, (entry,), {}, model.name))
         else:
             result = self._sequential(model)
+        result.supports_masking = model.supports_masking
         self._containers.append((model, result))
         return result
 

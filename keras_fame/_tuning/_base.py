@@ -1,5 +1,6 @@
 """How a trial is built and run, under any of Keras Tuner's tuners."""
 
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,9 +8,15 @@ from typing import Any
 import keras
 import keras_tuner
 
+from keras_fame._shrink.budget import (
+    TOLERANCE,
+    BudgetError,
+    ToleranceError,
+    check_size,
+    check_tolerance,
+)
 from keras_fame._tuning import _budget, _spaces
 from keras_fame._tuning._scoring import Scorer
-from keras_fame.transforms.internal import BudgetError, check_size
 
 _EXECUTION_STRIDE = 1009  # Past the offsets that a model adds to its seed for its parts.
 
@@ -28,7 +35,8 @@ class BaseHyperModel(keras_tuner.HyperModel):
         *,
         optimizer: Callable[[float], keras.Optimizer] = keras.optimizers.Adam,
         seed: int | None = None,
-        size: float | None = None,
+        size: float | str | None = None,
+        tolerance: float | None = TOLERANCE,
         **compile_kwargs: Any,
     ) -> None:
         if not callable(build) or isinstance(build, keras.Layer):
@@ -44,6 +52,7 @@ class BaseHyperModel(keras_tuner.HyperModel):
         super().__init__()
         self.seed = seed
         self.size = None if size is None else check_size(size)
+        self.tolerance = check_tolerance(tolerance)
         self._build_networks = build
         self._optimizer = optimizer
         self._compile_kwargs = {"loss": loss, "metrics": metrics, **compile_kwargs}
@@ -120,7 +129,12 @@ class BaseHyperModel(keras_tuner.HyperModel):
         if self.size is not None and scorer.best_weights is not None:
             trained.set_weights(scorer.best_weights)
             try:
-                scorer.rescore(_budget.shrunk_logs(trained, self.size, args, kwargs))
+                scorer.rescore(
+                    _budget.shrunk_logs(trained, self.size, self.tolerance, args, kwargs)
+                )
+            except ToleranceError as error:
+                warnings.warn(f"Trial {trial.trial_id}: {error}", stacklevel=1)
+                scorer.fault = "too_large"
             except BudgetError as error:
                 if is_first:
                     message = f"The default settings do not fit the budget. {error}"

@@ -20,11 +20,15 @@ def check_search(objective: keras_tuner.Objective, fit_kwargs: Mapping[str, Any]
 
 
 def shrunk_logs(
-    model: keras.Model, size: float, fit_args: Sequence[Any], fit_kwargs: Mapping[str, Any]
+    model: keras.Model,
+    size: float | str,
+    tolerance: float | None,
+    fit_args: Sequence[Any],
+    fit_kwargs: Mapping[str, Any],
 ) -> dict[str, float]:
     """Return the validation logs that a compiled model gives once shrunk, and its `weights`."""
     x = fit_args[0] if fit_args else fit_kwargs["x"]
-    small = keras_fame.shrink(model, size, sample=x, verbose=False)
+    small = keras_fame.shrink(model, size, sample=x, tolerance=tolerance, verbose=False)
     rows, targets, weights = keras.utils.unpack_x_y_sample_weight(fit_kwargs["validation_data"])
     # The model's own test step knows its losses, metrics and label masks.
     vars(model)["call"] = lambda inputs, *args, **kwargs: small(inputs, training=False)

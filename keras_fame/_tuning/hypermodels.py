@@ -37,7 +37,8 @@ class FaMeHyperModel(BaseHyperModel):
             differ only in their settings. Further executions of a trial get further seeds.
         size: A budget as `shrink` takes it. Each trial's best epoch is then shrunk, and the trial
             is ranked by that model's validation score. To compare networks of several widths, give
-            a number of weights and not a share.
+            a number of weights or bytes, and not a share.
+        tolerance: As for `shrink`. A trial that changes by more ranks last.
         **compile_kwargs: Further arguments of `compile`, such as `jit_compile`.
 
     Example:

@@ -16,11 +16,11 @@ import pandas as pd
 
 from keras_fame._frames import as_array
 from keras_fame._labels import hold_out, label_masks
+from keras_fame._shrink.shrink import shrink
 from keras_fame._tuning._scoring import status
 from keras_fame._tuning.hypermodels import FaMeHyperModel, PercolativeHyperModel
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
-from keras_fame.transforms import shrink
 
 _FORMAT_VERSION = 1
 
@@ -136,6 +136,11 @@ def tune(
         )
     ranked = tuner.oracle.get_best_trials(len(tuner.oracle.trials))
     table = pd.DataFrame(map(_describe, ranked)).set_index("trial")
+    if "completed" not in set(table["status"]) and "too_large" in set(table["status"]):
+        raise ValueError(
+            "No trial can be shrunk to `size` within `tolerance`. Raise either, or let `build` "
+            "make narrower networks."
+        )
     if table["status"].iloc[0] != "completed":
         raise RuntimeError(
             f"All {len(table)} trials diverged or failed. Check that the data is finite and "
@@ -158,7 +163,12 @@ def tune(
             "of `learning_rate`."
         )
     if hypermodel.size is not None:
-        model = shrink(model, hypermodel.size, sample=x, verbose=bool(fit_kwargs.get("verbose", 1)))
+        size, tolerance, verbose = (
+            hypermodel.size,
+            hypermodel.tolerance,
+            fit_kwargs.get("verbose", 1),
+        )
+        model = shrink(model, size, sample=x, tolerance=tolerance, verbose=bool(verbose))
     return TuningResult(model, dict(best.values), table)
 
 

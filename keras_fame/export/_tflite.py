@@ -78,6 +78,15 @@ def to_tflite(
     return ExportResult(path, manifest["error"], manifest["quantization_error"], manifest)
 
 
+def int8_size(model: keras.Model, calibration_data: Any) -> int:
+    """Return the bytes that `to_tflite` would write in int8, for a model like one that it took."""
+    options = Options("int8", calibration_data, None, np.inf, None, "float32")
+    serving = options.serving(model, None, None)
+    content = _quantized(serving, serving.sized_specs(serving.batch_size), options)
+    ordered = _flatbuffer.in_order(content, serving.input_order, serving.output_order)
+    return len(_flatbuffer.stripped(ordered))
+
+
 @dataclass(frozen=True)
 class Options:
     """The arguments of `to_tflite` that say how to convert."""

@@ -6,11 +6,13 @@ from keras_fame.export._convert import require_converter
 from keras_fame.export._keras_file import load_keras, to_keras
 from keras_fame.export._permissions import copy_permissions
 from keras_fame.export._staging import add_version, scratch_folder, staging_folder
+from keras_fame.export._tflite import int8_size
 
 __all__ = [
     "Checked",
     "add_version",
     "copy_permissions",
+    "int8_size",
     "load_keras",
     "require_converter",
     "scratch_folder",

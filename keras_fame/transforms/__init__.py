@@ -2,6 +2,5 @@
 
 from keras_fame.transforms._collapse import collapse
 from keras_fame.transforms._factorize import factorize
-from keras_fame.transforms._shrink.shrink import shrink
 
-__all__ = ["collapse", "factorize", "shrink"]
+__all__ = ["collapse", "factorize"]

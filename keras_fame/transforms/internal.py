@@ -1,6 +1,5 @@
 """What this package shares with the rest of keras-fame. None of it is public."""
 
 from keras_fame.transforms._factorize import SHALLOW_NOISE
-from keras_fame.transforms._shrink.budget import BudgetError, check_size
 
-__all__ = ["SHALLOW_NOISE", "BudgetError", "check_size"]
+__all__ = ["SHALLOW_NOISE"]

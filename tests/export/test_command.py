@@ -74,6 +74,20 @@ def test_a_size_shrinks_every_file_and_works_with_int8(capsys):
     )
 
 
+def test_a_size_in_bytes_bounds_the_file_and_a_ruin_is_written_only_if_accepted():
+    hidden = [keras.layers.Dense(64, "relu") for _ in range(2)]
+    keras.Sequential([keras.Input((32,)), *hidden, keras.layers.Dense(4)]).save("wide.keras")
+    np.save("x.npy", np.random.default_rng(0).normal(size=(300, 32)).astype("float32"))
+    options = ["wide.keras", "--out", "out", "--calibration", "x.npy", "--steps", "0"]
+    with pytest.raises(ValueError, match=r"beyond the --tolerance of 10.0%.*a larger --size"):
+        run(*options, "--size", "0.05")
+    assert not Path("out").exists()
+    with pytest.raises(ValueError, match="bounds an int8 TFLite file"):
+        run(*options, "--size", "7kB", "--quantization", "float16")
+    run(*options, "--size", "7kB", "--tolerance", "2", "--only", "tflite")
+    assert 6000 < Path("out/model.tflite").stat().st_size <= 7000
+
+
 def test_a_size_is_refused_where_bounds_were_calibrated_or_it_is_no_size(capsys):
     folder = FIXTURES / "train_v2/regression"
     with pytest.raises(ValueError, match="bounds and flags"):

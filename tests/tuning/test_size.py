@@ -18,8 +18,8 @@ def build(hp):
     return keras.Sequential([keras.Input((8,)), hidden, Dense(8)])
 
 
-def budgeted(size, build=build, cls=FaMeHyperModel):
-    return cls(build, "mse", ["mae"], size=size, seed=0, run_eagerly=True)
+def budgeted(size, build=build, cls=FaMeHyperModel, tolerance=None):
+    return cls(build, "mse", ["mae"], size=size, tolerance=tolerance, seed=0, run_eagerly=True)
 
 
 @pytest.fixture
@@ -28,15 +28,15 @@ def widths(space):
     return space(**noise, factors=1.0, max_norm=0.0, adversarial_step=0.0, learning_rate=0.01)
 
 
-def test_tune_returns_a_model_within_the_budget_and_marks_what_cannot_fit(widths, tmp_path):
+def test_tune_returns_a_model_within_the_budget_and_marks_what_would_be_ruined(widths, tmp_path):
     options = {"epochs": 1, "hyperparameters": widths, "directory": tmp_path, "verbose": 0}
-    with pytest.warns(UserWarning, match="cannot be shrunk to `size`"):
-        result = tune(budgeted(100), X, Y, **options)
+    with pytest.warns(UserWarning, match="beyond the `tolerance`|cannot be shrunk to `size`"):
+        result = tune(budgeted(212, tolerance=0.001), X, Y, **options)
     assert result.trials[["units", "status"]].values.tolist() == [
         [12, "completed"],
         [200, "too_large"],
     ]
-    assert result.model.count_params() == result.trials["weights"].iloc[0] == 100
+    assert result.model.count_params() == result.trials["weights"].iloc[0] == 212
     with pytest.raises(ValueError, match="a search with other size"):
         tune(budgeted(120), X, Y, **options)
 
@@ -59,7 +59,7 @@ def test_a_trial_scores_what_its_best_epoch_does_once_shrunk(is_percolative, wid
     options = {"epochs": 8, "batch_size": 40, "callbacks": [Spoiler()], "verbose": 0}
     tuner.search(x, Y[:40], validation_data=validation, **options)
     [trial], [model] = tuner.oracle.get_best_trials(), tuner.get_best_models()
-    small = keras_fame.shrink(model, 0.6, sample=x)
+    small = keras_fame.shrink(model, 0.6, sample=x, tolerance=None)
     errors = small(X[40:]).numpy() - Y[40:]
     assert trial.metrics.get_best_value("best_epoch") < 8
     assert trial.score == pytest.approx(np.mean(errors**2), rel=1e-4)
@@ -71,10 +71,17 @@ def test_a_search_that_the_budget_cannot_guide_is_refused(widths, tmp_path):
     with pytest.raises(ValueError, match="`size` must be"):
         budgeted(-1)
     options = {"epochs": 1, "hyperparameters": widths, "verbose": 0}
-    with pytest.raises(ValueError, match=r"do not fit the budget.* or 60 weights"):
-        tune(budgeted(50), X, Y, **options)
+    with pytest.raises(ValueError, match=r"do not fit the budget.* or 19 weights"):
+        tune(budgeted(18), X, Y, **options)
     with pytest.raises(ValueError, match="an objective such as 'val_loss'"):
         tune(budgeted(100), X, Y, objective="loss", **options)
     tuner = keras_tuner.RandomSearch(budgeted(100), "val_loss", directory=tmp_path)
     with pytest.raises(ValueError, match="`validation_data`, not `validation_split`"):
         tuner.search(X, Y, validation_split=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:Trial")
+def test_by_default_a_search_returns_no_ruin(widths):
+    hypermodel = FaMeHyperModel(build, "mse", size=40, seed=0, run_eagerly=True)
+    with pytest.raises(ValueError, match="No trial can be shrunk to `size` within `tolerance`"):
+        tune(hypermodel, X, Y, epochs=1, trials=1, hyperparameters=widths, verbose=0)

@@ -1,0 +1,250 @@
+"""What a model's outputs mean, and so the loss and the change between two models' answers."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from keras_fame._graph.compare import share_of_spread, state_kept
+from keras_fame._graph.layers import descendants
+from keras_fame._graph.walk import is_graph
+from keras_fame._shrink.graph import graph_of, input_structure
+from keras_fame._shrink.sample import Rows
+from keras_fame._types import Tensor
+
+_TEMPERATURE = 2
+_MOST_TARGETS = 32  # Wider outputs are taken for images or embeddings, whose columns share a unit.
+_FEWEST_OF_A_CLASS = 10
+_ROUNDING = 1e-6
+_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Cast")
+NOT_FINITE = (
+    "The model computes NaN or infinite values on `sample`. Leave out the rows with missing "
+    "values, and check that training did not diverge."
+)
+
+
+class _MaskReader(keras.Layer):
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return None if mask is None else ops.cast(mask, "float32")
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+
+def mask_of(x: Tensor) -> Tensor | None:
+    """Return 1 for each real position of a computed tensor and 0 for padding, if it has a mask."""
+    mask = _MaskReader(autocast=False, name="mask")(x)
+    return mask if mask is not None and len(mask.shape) < len(x.shape) else None
+
+
+def call(model: keras.Model, rows: Sequence[Tensor]) -> list[Tensor]:
+    tensors = list(map(ops.convert_to_tensor, rows))
+    inputs = keras.tree.pack_sequence_as(input_structure(model), tensors)
+    return keras.tree.flatten(model(inputs, training=False))
+
+
+def answers(model: keras.Model, rows: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor | None]]:
+    """Return the flat outputs and their masks."""
+    outputs = masked = call(model, rows)
+    # These may drop the mask, but their answers to padding mean no more than any others.
+    wrappers = [
+        x
+        for x in descendants(model)
+        if type(x) is layers.TimeDistributed or getattr(x, "return_sequences", False)
+    ]
+    if wrappers := [x for x in wrappers if not x.supports_masking]:
+        try:
+            for wrapper in wrappers:
+                wrapper.supports_masking = True
+            masked = call(model, rows)
+        finally:
+            for wrapper in wrappers:
+                wrapper.supports_masking = False
+    return outputs, list(map(mask_of, masked))
+
+
+def real_positions(values: Tensor, mask: Tensor | None, axis: int = -1) -> np.ndarray:
+    """Return a matrix with a row for each position that is not padding."""
+    array = np.asarray(ops.convert_to_numpy(values))
+    array = array.reshape(-1, 1) if array.ndim < 2 else array
+    array = array if mask is None else array[ops.convert_to_numpy(mask) > 0]
+    array = np.moveaxis(array, axis if mask is None else -1, -1)
+    return array.reshape(-1, array.shape[-1]).astype("float64" if _is_float(array) else array.dtype)
+
+
+def paired_answers(models: Sequence[keras.Model], batches: list[Rows]) -> list[list[np.ndarray]]:
+    """Return a matrix for each output of each model, where the first model sees no padding."""
+    parts: list[list[list[np.ndarray]]] = [[] for _ in models]
+    for rows in batches:
+        with state_kept(*models):
+            first, masks = answers(models[0], rows)
+            others = [call(model, rows) for model in models[1:]]
+        for found, outputs in zip(parts, [first, *others], strict=True):
+            found.append(list(map(real_positions, outputs, masks)))
+    return [list(map(_joined, zip(*found, strict=True))) for found in parts]
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    has_one_width = len({part.shape[1] for part in parts}) == 1
+    return np.concatenate([part if has_one_width else part.reshape(-1, 1) for part in parts])
+
+
+class Change(NamedTuple):
+    """How far outputs moved. `ShrinkReport` describes the fields."""
+
+    change: float
+    error: float
+    changed_classes: float | None
+
+
+class Output:
+    """One output: of exclusive classes, of yes-or-no answers, of numbers, or without a gradient.
+
+    Args:
+        values: Its values on typical rows.
+        is_sigmoid: Whether a sigmoid makes them.
+        loss: What the model was compiled with for it, which alone tells logits from numbers.
+    """
+
+    def __init__(self, values: np.ndarray, is_sigmoid: bool, loss: Any) -> None:
+        self.is_float = _is_float(values)
+        if self.is_float and not np.isfinite(values).all():
+            raise ValueError(NOT_FINITE)
+        config = loss.get_config() if isinstance(loss, keras.Loss) else {}
+        self._is_logit = bool(config.get("from_logits")) and not _is_probability(values)
+        is_binary = "Binary" in type(loss).__name__
+        self._is_softmax = not is_binary if self._is_logit else _is_distribution(values)
+        self._is_sigmoid = is_binary if self._is_logit else is_sigmoid and not self._is_softmax
+        if self.is_float:
+            variance = values.var(axis=0)
+            pooled = variance.mean() or 1
+            varies = variance > np.square(_ROUNDING * values.mean(axis=0))
+            self._own_units = np.flatnonzero(varies & (1 < len(variance) <= _MOST_TARGETS))
+            variance = np.where(varies, variance, pooled) if len(self._own_units) else pooled
+            self._spread = np.sqrt(variance).astype("float32")
+
+    def loss(self, student: Tensor, teacher: Tensor, mask: Tensor | None) -> Tensor:
+        """Return the cross-entropy at temperature 2, or the squared error in standard units."""
+        z, target = self._scores(student), self._scores(teacher)
+        if self._is_softmax:
+            losses = -ops.sum(ops.exp(target) * z, axis=-1, keepdims=True) * _TEMPERATURE**2
+        elif self._is_sigmoid:
+            losses = (ops.softplus(z) - ops.sigmoid(target) * z) * _TEMPERATURE**2
+        else:
+            losses = ops.square(z - target)
+        return _mean(losses, mask)
+
+    def probe(self, values: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        """Return a random sum whose gradient has the loss's curvature as its second moment."""
+        z = self._scores(values)
+        size = ops.size(z)
+        terms = z * ops.reshape(ops.take(noise, ops.arange(size) % noise.shape[0]), ops.shape(z))
+        if self._is_softmax:
+            terms = ops.sum(terms * ops.stop_gradient(ops.exp(z / 2)), axis=-1, keepdims=True)
+        elif self._is_sigmoid:
+            terms = terms * ops.stop_gradient(ops.sqrt(ops.sigmoid(z) * ops.sigmoid(-z)))
+        scale = _TEMPERATURE if self._is_softmax or self._is_sigmoid else 1
+        return scale * _mean(terms, mask) * ops.sqrt(ops.sum(_shares(terms, mask)))
+
+    def _scores(self, y: Tensor) -> Tensor:
+        y = ops.cast(y, "float32")
+        if self._is_softmax:
+            logits = y if self._is_logit else ops.log(y + 1e-30)
+            return ops.log_softmax(logits / _TEMPERATURE)
+        if self._is_sigmoid:
+            return (
+                y if self._is_logit else ops.log(y + 1e-7) - ops.log(1 - y + 1e-7)
+            ) / _TEMPERATURE
+        return y / self._spread
+
+    def change(self, new: np.ndarray, old: np.ndarray) -> Change:
+        if not old.size:
+            return Change(0, 0, None)
+        if not self.is_float:
+            share = float(np.mean(new != old))
+            return Change(_class_change(new.ravel(), old.ravel()), share, None)
+        change = error = share_of_spread(new, old)
+        if len(self._own_units):
+            errors = [share_of_spread(new[:, i], old[:, i]) for i in self._own_units]
+            change = max(error, float(np.mean(errors)))
+        if self._is_softmax:
+            after, before = new.argmax(axis=-1), old.argmax(axis=-1)
+        elif self._is_sigmoid or _is_probability(old):
+            after, before = (x.ravel() > (0 if self._is_logit else 0.5) for x in (new, old))
+        else:
+            return Change(change, error, None)
+        # Where one class always wins, as with small risks, only the scores say anything.
+        if (self._is_softmax or self._is_sigmoid) and len(set(before)) > 1 and error < np.inf:
+            change = _class_change(after, before)
+        return Change(change, error, float(np.mean(after != before)))
+
+
+def outputs_of(model: keras.Model, batches: list[Rows], losses: Any) -> list[Output]:
+    """Return the model's flat outputs, given typical inputs and the `loss` it was compiled with."""
+    [values] = paired_answers([model], batches)
+    losses = keras.tree.flatten(losses)
+    losses = losses if len(losses) == len(values) else [None] * len(values)
+    return list(map(Output, values, _ends_in_sigmoid(model), losses))
+
+
+def largest_change(changes: Sequence[Change]) -> Change:
+    classes = [each.changed_classes for each in changes if each.changed_classes is not None]
+    change, error = max(x.change for x in changes), max(x.error for x in changes)
+    return Change(change, error, max(classes, default=None))
+
+
+def _class_change(new: np.ndarray, old: np.ndarray) -> float:
+    """Return the share of rows that changed, or its mean over the classes if that is larger."""
+    _, classes, counts = np.unique(old, return_inverse=True, return_counts=True)
+    shares = np.bincount(classes, new != old) / np.maximum(counts, _FEWEST_OF_A_CLASS)
+    return float(max(np.mean(new != old), shares.mean()))
+
+
+def _shares(values: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return ops.ones_like(values)
+    for _ in range(len(values.shape) - len(mask.shape)):
+        mask = ops.expand_dims(mask, -1)
+    return mask * ops.ones_like(values)
+
+
+def _mean(values: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return ops.mean(values)
+    shares = _shares(values, mask)
+    return ops.sum(values * shares) / ops.maximum(ops.sum(shares), 1)
+
+
+def _ends_in_sigmoid(model: keras.Model) -> list[bool]:
+    graph = graph_of(model)
+    found: dict[int, bool] = {}
+    for each in graph.calls:
+        last = each.operation
+        last = last.layer if type(last) is layers.TimeDistributed else last
+        name = type(last).__name__
+        if is_graph(last):
+            flags = _ends_in_sigmoid(last)
+        elif name in _RESHAPES:
+            flags = [found.get(id(each.inputs[0]), False)]
+        else:
+            flags = [
+                name == "Sigmoid" or getattr(last, "activation", 0) is keras.activations.sigmoid
+            ]
+        found.update(zip(map(id, each.outputs), flags, strict=False))
+    return [found.get(id(x), False) for x in graph.outputs]
+
+
+def _is_float(values: np.ndarray) -> bool:
+    return "float" in values.dtype.name
+
+
+def _is_probability(values: np.ndarray) -> bool:
+    return _is_float(values) and bool(values.min() >= 0 and values.max() <= 1)
+
+
+def _is_distribution(values: np.ndarray) -> bool:
+    """Whether the last axis holds the probabilities of classes that exclude each other."""
+    is_wide = _is_probability(values) and values.shape[-1] > 1
+    return is_wide and np.allclose(values.sum(-1), 1, atol=0.02)

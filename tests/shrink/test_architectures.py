@@ -1,0 +1,171 @@
+"""For every kind of layer, the cut model is the gated one, at the cost that was foreseen."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, ops
+
+from keras_fame._graph.layers import descendants
+from keras_fame._shrink.costs import WEIGHTS, Costs
+from keras_fame._shrink.cut import Cut
+from keras_fame._shrink.gates import Gates
+from keras_fame._shrink.graph import Twin
+from keras_fame._shrink.groups import Groups
+from keras_fame._shrink.prepare import prepared
+from keras_fame._shrink.student import Student
+from tests.shrink.helpers import cut, predict, stack
+from tests.transforms.helpers import assert_same_predictions, normal, randomized
+
+
+class Block(layers.Layer):
+    """A transformer block as Keras's examples write it."""
+
+    def __init__(self, width, **kwargs):
+        super().__init__(**kwargs)
+        self.width = width
+        self.attention = layers.MultiHeadAttention(4, 2)
+        self.feed_forward = keras.Sequential([layers.Dense(32, "relu"), layers.Dense(width)])
+        self.norms = [layers.LayerNormalization(), layers.LayerNormalization()]
+
+    def build(self, shape):
+        self.attention.build(shape, shape)
+        for layer in (self.feed_forward, *self.norms):
+            layer.build(shape)
+
+    def call(self, inputs):
+        x = self.norms[0](inputs + self.attention(inputs, inputs))
+        return self.norms[1](x + self.feed_forward(x))
+
+    def get_config(self):
+        return {**super().get_config(), "width": self.width}
+
+
+def chain(*parts):
+    def apply(x):
+        for part in parts:
+            x = part(x)
+        return x
+
+    return apply
+
+
+def residual(x):
+    x = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(8, 3, use_bias=False)(x)))
+    y = layers.BatchNormalization()(layers.Conv2D(8, 3, padding="same", activation="relu")(x))
+    return layers.Flatten()(layers.MaxPooling2D()(layers.Add()([x, y])))
+
+
+def mobile(x):
+    x = layers.DepthwiseConv2D(2, depth_multiplier=2)(layers.Conv2D(6, 1, activation="relu")(x))
+    x = layers.SeparableConv2D(8, 2, depth_multiplier=2)(layers.BatchNormalization()(x))
+    x = layers.PReLU(shared_axes=[1, 2])(layers.BatchNormalization()(x))
+    pooled = layers.Reshape((1, 1, 8))(layers.GlobalAveragePooling2D()(x))
+    x = layers.Multiply()([x, layers.Dense(8, "sigmoid")(layers.Dense(4, "relu")(pooled))])
+    return ops.mean(layers.Conv2DTranspose(6, 2)(x), axis=(1, 2))
+
+
+def branches(x):
+    shared = keras.Sequential([keras.Input((8,)), layers.Dense(8, "tanh")])
+    a, b = (shared(layers.Dense(8, "relu")(x)) for _ in range(2))
+    return layers.Concatenate()([a * np.arange(8, dtype="float32"), x, ops.relu(b)])
+
+
+def standardized(x):
+    adapted = layers.Normalization()
+    adapted.build(x.shape)
+    given = layers.Normalization(mean=np.arange(8.0), variance=np.arange(1.0, 9))
+    return chain(given, layers.Rescaling(list(range(1, 9)), 1), adapted, layers.Dense(8, "tanh"))(x)
+
+
+def recurrent(x):
+    x = layers.Bidirectional(layers.LSTM(6, return_sequences=True))(x)
+    x, state = layers.GRU(6, return_sequences=True, return_state=True)(x)
+    x = layers.TimeDistributed(layers.Dense(6, "relu"))(x)
+    return layers.SimpleRNN(6)(x, initial_state=state)
+
+
+def text(x):
+    x = layers.Embedding(9, 12, mask_zero=True)(x)
+    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 2)(x, x))
+    return Block(12)(x)[:, 0]
+
+
+def pixels(x):
+    return chain(layers.Rescaling(0.5), layers.Flatten(), layers.Dense(8, "relu"))(x)
+
+
+def built(body, shape):
+    entry = keras.Input(shape)
+    model = randomized(keras.Model(entry, layers.Dense(2)(body(entry))))
+    for layer in descendants(model):
+        if isinstance(layer, layers.Normalization):
+            layer.finalize_state()
+    x = normal(40, *shape)
+    return model, np.floor(np.abs(2 * x)) if body is text else x
+
+
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        (residual, (6, 6, 3)),
+        (mobile, (4, 4, 3)),
+        (branches, (8,)),
+        (standardized, (8,)),
+        (recurrent, (3, 4)),
+        (text, (5,)),
+        (pixels, (4, 4)),
+    ],
+)
+def test_cutting_changes_nothing_that_the_gates_had_not(body, shape, tmp_path):
+    source, x = built(body, shape)
+    model = prepared(source)
+    assert_same_predictions(model, source, x, 1e-4)
+    groups = Groups(model)
+    assert not groups.whole
+    costs = Costs(groups, [], WEIGHTS)
+    gates = Gates(groups, costs)
+    gates.importance = np.random.default_rng(0).random(groups.count) * costs.savings(gates.is_open)
+    fixed = Twin(model).weights - gates.cost
+    gates.close_to(gates.cost / 3)
+    student = Student(groups, model, [], [[x]])
+    [gated] = student.predict(ops.convert_to_tensor(gates.kept), [x])
+    student.write(gates.kept)
+    Cut(groups, gates.kept, [], []).model.save(tmp_path / "small.keras")
+
+    small = keras.saving.load_model(tmp_path / "small.keras")
+    assert Twin(small).weights == fixed + gates.cost < 0.4 * Twin(model).weights
+    np.testing.assert_allclose(predict(small, x), ops.convert_to_numpy(gated), atol=2e-4, rtol=1e-4)
+
+
+def test_batch_normalization_is_folded_unless_something_else_reads_its_input():
+    entry = keras.Input((8,))
+    x = layers.Dense(8)(layers.BatchNormalization(name="folded")(layers.Dense(8)(entry)))
+    model = randomized(keras.Model(entry, x + layers.BatchNormalization(name="kept")(x)))
+    small = cut(model, model.count_params() - 32, normal(40, 8))
+    assert [x.name for x in small.layers if type(x) is layers.BatchNormalization] == ["kept"]
+    assert_same_predictions(small, model, normal(40, 8))
+
+
+def test_embeddings_and_the_feed_forward_layers_of_a_custom_block_get_factors():
+    embedding, block = layers.Embedding(50, 16, name="words"), Block(16)
+    model = stack(embedding, block, shape=(4,))
+    wide = block.feed_forward.layers[0]
+    embedding.embeddings.assign(normal(50, 3) @ normal(3, 16))
+    wide.kernel.assign(normal(16, 2) @ normal(2, 32))
+    x = np.random.default_rng(0).integers(0, 50, (60, 4))
+    small = cut(model, 0.65, x)
+    assert list(small.shrink_report.ranks.values()) == [3, 2]
+    assert all(type(x).__module__.startswith("keras.") for x in descendants(small))
+    assert_same_predictions(small, model, x, 1e-3)
+
+
+def test_channels_that_a_softmax_or_a_custom_layer_reads_all_stay():
+    class Reversed(layers.Layer):
+        def call(self, inputs):
+            return ops.flip(inputs, -1)
+
+    hidden = [layers.Dense(16, "softmax"), layers.Dense(16), Reversed(name="reversed")]
+    model = stack(*hidden, layers.Dense(16, "relu", name="free"), layers.Dense(1))
+    report = cut(model, 0.2, normal(100, 24)).shrink_report
+    assert (list(report.widths), report.whole) == (["free"], ["reversed"])

@@ -1,0 +1,149 @@
+"""Recovery, the budgets of inputs and bytes, and the refusal of a ruin."""
+
+import itertools
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from keras import layers
+
+import keras_fame
+from keras_fame import shrink
+from keras_fame._shrink import sample as samples
+from keras_fame._shrink.outputs import Output
+from tests.shrink.helpers import X, cut, plain, predict, stack
+from tests.transforms.helpers import normal
+
+on_tensorflow = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs export")
+
+
+def test_recovery_gains_on_new_rows_shows_progress_and_repeats_itself(capsys):
+    hidden = [layers.Dense(48, "relu") for _ in range(2)]
+    model = keras.Sequential([keras.Input((4,)), *hidden, layers.Dense(3, "softmax")])
+    x, new = np.split(3 * normal(3000, 4), [2000])
+    first, second = (shrink(model, 0.05, sample=x, steps=600, tolerance=None) for _ in range(2))
+    assert "600/600" in capsys.readouterr().err
+    assert all(map(np.array_equal, first.get_weights(), second.get_weights()))
+    expected = predict(model, new)
+    errors = [np.abs(predict(m, new) - expected).mean() for m in (first, cut(model, 0.05, x))]
+    assert errors[0] < 0.7 * errors[1]
+    spread = np.abs(expected - expected.mean(axis=0)).mean()
+    assert first.shrink_report.error == pytest.approx(errors[0] / spread, rel=0.15)
+    changed = np.mean(predict(first, new).argmax(axis=1) != expected.argmax(axis=1))
+    assert first.shrink_report.changed_classes == pytest.approx(changed, abs=0.03)
+
+
+def test_a_ruin_is_refused_with_what_would_help():
+    message = r"beyond the `tolerance` of 10.0%.*a larger `size`, more `steps` than 0 or more rows"
+    with pytest.raises(ValueError, match=message):
+        shrink(plain(), 0.03, sample=X, steps=0)
+
+
+def test_losing_a_rare_class_or_a_target_in_small_units_counts_as_a_large_change():
+    risks = np.where(np.arange(1000) < 20, 0.9, 0.01)[:, None]
+    change = Output(risks, True, None).change(np.full_like(risks, 0.03), risks)
+    assert (change.changed_classes, change.change) == (0.02, 0.5)
+    targets = normal(1000, 2).astype("float64") * [1e4, 1]
+    change = Output(targets, False, None).change(targets * [1, 0], targets)
+    assert change.error < 0.001
+    assert change.change == pytest.approx(0.5, abs=0.01)
+
+
+def test_logits_are_classes_if_the_model_was_compiled_for_them():
+    model = stack(layers.Dense(24, "tanh"), layers.Dense(3))
+    assert cut(model, 0.5, X).shrink_report.changed_classes is None
+    model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    assert 0 <= cut(model, 0.5, X).shrink_report.changed_classes < 0.3
+
+
+def test_the_sensors_that_matter_are_chosen_and_the_others_are_never_read(tmp_path):
+    x = normal(1000, 6) * [1, 1, 1, 1, 100, 1] + [0, 0, 500, 0, 0, 0]
+    scaling = layers.Normalization(mean=x.mean(axis=0), variance=x.var(axis=0))
+    model = keras.Sequential([keras.Input((6,)), scaling, layers.Dense(8, "tanh"), layers.Dense(2)])
+    kernel = model.layers[1].kernel
+    model.layers[2].kernel.assign(np.sign(kernel.numpy()[[1, 4]].T))
+    kernel.assign(kernel.numpy() * np.array([0.02, 1, 0.02, 0.02, 1, 0.02], "f")[:, None])
+    small = shrink(model, sample=pd.DataFrame(x, columns=list("abcdef")), inputs=2, steps=300)
+    assert (small.shrink_report.inputs, small.shrink_report.columns) == ([1, 4], ["b", "e"])
+    assert "Reads of the input: 'b', 'e'." in str(small.shrink_report)
+    small.save(tmp_path / "small.keras")
+    small = keras.saving.load_model(tmp_path / "small.keras")
+    gaps = np.where(np.isin(np.arange(6), [1, 4]), x, np.nan)
+    assert np.abs(predict(small, gaps) - predict(model, x)).mean() < 0.1 * predict(model, x).std()
+
+
+def test_inputs_that_a_layer_needs_whole_are_refused():
+    model = stack(layers.Reshape((4, 6), name="grid"), layers.Dense(8))
+    with pytest.raises(ValueError, match=r"fewest that can be met is 24.*'grid' cannot be cut"):
+        shrink(model, sample=X, inputs=5)
+
+
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+@pytest.mark.parametrize("wrap", [lambda layer: layer, layers.TimeDistributed])
+def test_padding_counts_in_no_loss_score_or_report(wrap):
+    entry = keras.Input((6, 3))
+    hidden = layers.Dense(4, "relu")
+    last = layers.Dense(1)
+    model = keras.Model(entry, wrap(last)(hidden(layers.Masking(-9.0)(entry))))
+    # The first unit follows the real steps. The others fire only on padding, and loudly.
+    hidden.set_weights([np.outer([1, 0, 0], [1, -9, -9, -9]), np.array([0, 5, 6, 7])])
+    last.set_weights([np.array([[1], [50], [50], [50]]), np.zeros(1)])
+    x = 1 + np.abs(normal(300, 6, 3))
+    x[:, 2:] = -9
+    small = shrink(model, 6, sample=x, steps=200, tolerance=0.02)
+    np.testing.assert_allclose(predict(small, x)[:, :2, 0], x[:, :2, 0], atol=0.05)
+    assert np.abs(predict(small, x) - predict(model, x))[:, 2:].min() > 100
+
+
+def test_a_shuffled_dataset_is_streamed_whole_and_never_shows_a_held_out_row(monkeypatch):
+    monkeypatch.setattr(samples, "_BUFFER", (100, 100, 0))
+    x, random = normal(500, 24), np.random.default_rng(0)
+
+    class Shuffled:
+        def __iter__(self):
+            return ((part, np.zeros(50)) for part in np.split(random.permutation(x), 10))
+
+    sample = samples.Sample(samples.Source(Shuffled()), plain())
+    held_out = {row.tobytes() for [batch] in sample.held_out for row in batch}
+    seen = {row.tobytes() for [batch] in itertools.islice(sample.batches(20), 80) for row in batch}
+    assert (len(held_out), len(held_out & seen), len(held_out | seen)) == (20, 0, 500)
+
+
+def test_a_long_sorted_array_is_read_to_its_end_and_an_endless_stream_is_not():
+    model = stack(layers.Dense(24))
+    x = np.zeros((12_000, 24), "float32")
+    x[:6000, 0], x[6000:, 1] = normal(2, 6000)
+    assert cut(model, 24 + 2 * 25, x).shrink_report.inputs == [0, 1]
+    endless = itertools.repeat((x[::10], np.zeros(1200)))
+    assert cut(model, 0.5, endless).shrink_report.rows == 1200 // 5
+
+
+def test_rows_that_all_differ_in_length_are_trained_on_like_any_others():
+    model = stack(layers.Dense(24), layers.GlobalAveragePooling1D(), shape=(None, 24))
+    model.layers[0].kernel.assign(normal(24, 24) * 0.3 ** np.arange(24)[:, None])
+    rows = (x[None, :length] for length in [3, 4, 5] for x in np.split(normal(100, 24), 10))
+    report = shrink(model, 0.4, sample=rows, steps=20, tolerance=None).shrink_report
+    assert (report.rows, report.steps) == (6, 20)
+    assert report.error < 0.1
+
+
+@on_tensorflow
+def test_a_budget_of_bytes_bounds_the_int8_file_and_is_nearly_used_up(tmp_path):
+    hidden = [layers.Dense(64, "relu") for _ in range(2)]
+    model = keras.Sequential([keras.Input((24,)), *hidden, layers.Dense(3, "softmax")])
+    small = shrink(model, "8kB", sample=X, steps=200, tolerance=None)
+    result = keras_fame.export.to_tflite(small, tmp_path / "small.tflite", "int8", X, tolerance=1)
+    assert 7400 < result.path.stat().st_size == small.shrink_report.bytes <= 8000
+
+
+@on_tensorflow
+def test_too_few_bytes_are_refused_with_the_smallest_file():
+    with pytest.raises(ValueError, match=r'may have 1,024 of its .* can be met is "\d{4}B"'):
+        shrink(plain(), "1KiB", sample=X)
+
+
+@pytest.mark.skipif(keras.backend.backend() == "tensorflow", reason="export is at hand")
+def test_bytes_need_tensorflow():
+    with pytest.raises(ValueError, match="needs the TensorFlow backend"):
+        shrink(plain(), "8kB", sample=X)
