@@ -151,11 +151,12 @@ class Verdict:
 
     def _mistakes(self, model: str, reference: str) -> str:
         """Better probabilities need not mean fewer wrong labels."""
-        is_claimed = self.losses.standing(model, reference) in ("better", "worse")
-        if not (self.has_two_metrics and is_claimed):
+        if not self.has_two_metrics:
             return ""
         errors = " against ".join(_error(self.mistakes, each) for each in (model, reference))
-        doubt = "" if self.shows_in_mistakes(model, reference) else ", which does not confirm that"
+        is_claimed = self.losses.standing(model, reference) in ("better", "worse")
+        is_doubtful = is_claimed and not self.shows_in_mistakes(model, reference)
+        doubt = ", which does not confirm that" if is_doubtful else ""
         return f" The {self.mistakes.metric} was {errors}{doubt}."
 
     def _difference(self, model: str, reference: str) -> str:

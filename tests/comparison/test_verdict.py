@@ -147,6 +147,8 @@ def test_better_probabilities_are_not_passed_off_as_fewer_mistakes():
 
     assert tied.peer_sentence("linear", "", "").endswith("5.0%, which does not confirm that.")
     assert fewer.peer_sentence("linear", "", "").endswith("error rate was 30.0% against 5.0%.")
+    level = dataclasses.replace(fewer, losses=dataclasses.replace(losses, uncommon_rows=0))
+    assert level.peer_sentence("linear", "", "").endswith("error rate was 30.0% against 5.0%.")
 
 
 def test_a_peer_that_is_not_clearly_worse_is_the_rival_though_another_errs_less():
