@@ -15,7 +15,7 @@ from _keras_fame_cli._replace import latest_version
 if TYPE_CHECKING:
     import numpy as np
 
-    from keras_fame_runtime.internal import Promise, Target, TrainingTable
+    from keras_fame_runtime.internal import Promise, TableRunner, Target, TrainingTable
 
 _LEAST_EVIDENCE = 2.0
 """The logarithm of how much likelier than the guess a model must make the held-out labels."""
@@ -50,22 +50,33 @@ def objections(present: Path, draft: Path, tables: "Sequence[TrainingTable]") ->
         old, new = (model.spec.targets[position] for model in models)
         if not (old.promise and new.promise):
             continue
-        rows = np.flatnonzero(table.target.notna())
-        if table.time is not None:  # Those that were held out.
-            rows = rows[np.argsort(as_floats(table.time)[rows], kind="stable")][-new.promise.rows :]
-        old_loss, new_loss = (
-            _loss(model.run(table.main.iloc[rows]).plain[about.output()], about, table, rows)
-            for model, about in zip(models, (old, new), strict=True)
-        )
-        guess_loss = _loss(np.tile(new.promise.guess, (len(rows), 1)), new, table, rows)
-        # A change late in a log spoils the held-out score, and only the final fit can learn it.
-        has_caught_up = table.time is not None and 2 * new_loss < min(old_loss, guess_loss)
-        if not has_caught_up and (problem := weakness(old.promise, new.promise, old_loss)):
+        rows, follows_change = np.flatnonzero(table.target.notna()), False
+        if table.time is not None:
+            order = rows[np.argsort(as_floats(table.time)[rows], kind="stable")]
+            earlier, rows = np.split(order, [-min(new.promise.rows, len(order) - 1)])  # Held out.
+        old_loss, new_loss = (_model_loss(model, position, table, rows) for model in models)
+        if table.time is not None:
+            # A change late in a log spoils the held-out score. Only the final fit can learn it.
+            guess_loss = _loss(np.tile(new.promise.guess, (len(rows), 1)), new, table, rows)
+            if 2 * new_loss < min(old_loss, guess_loss):
+                continue
+            has_changed = old_loss > 2 * _model_loss(models[0], position, table, earlier)
+            follows_change = has_changed and new_loss < old_loss
+        if problem := weakness(old.promise, new.promise, old_loss, follows_change):
             yield f"For {quoted(table.target.name)}, the new model {problem}."
 
 
-def weakness(old: "Promise", new: "Promise", old_loss: float) -> str | None:
-    """Describe what is wrong with the new held-out score, given the old model's on the new rows."""
+def weakness(
+    old: "Promise", new: "Promise", old_loss: float, follows_change: bool = False
+) -> str | None:
+    """Describe what is wrong with the new held-out score.
+
+    Args:
+        old: What the present model scored in its training.
+        new: What the new one did.
+        old_loss: The present model's on the new table.
+        follows_change: Whether a log has changed late, and the final fit does better there.
+    """
     from keras_fame_runtime.internal import LOG_LOSS
 
     metric = new.metric
@@ -86,12 +97,20 @@ def weakness(old: "Promise", new: "Promise", old_loss: float) -> str | None:
         return f"is clearly worse than the present one: {scored}, against {error:.3g}"
     # Labels that are partly wrong make both models look bad on them.
     left, was_left = loss / guess, (was + slack) / max(was_guess, was + slack, 1e-30)
-    if left > margin * was_left and 1 - left < (1 - was_left) / 2:
+    is_poor = left > margin * was_left and 1 - left < (1 - was_left) / 2
+    if is_poor and not follows_change:
         return (
-            f"is clearly worse than the present one: it removes {1 - left:.0%} of a guess's loss, "
-            f"against {1 - was_left:.0%}"
+            f"explains far less: it removes {1 - left:.0%} of a guess's loss, where the present "
+            f"one removed {1 - was_left:.0%}"
         )
     return None
+
+
+def _model_loss(
+    model: "TableRunner", position: int, table: "TrainingTable", rows: "np.ndarray"
+) -> float:
+    about = model.spec.targets[position]
+    return _loss(model.run(table.main.iloc[rows]).plain[about.output()], about, table, rows)
 
 
 def _loss(

@@ -148,8 +148,8 @@ def run(args: argparse.Namespace) -> None:
         place = latest_version(args.out) if name == "saved_model" else args.out / name
         print(f"{place}: {_summary(result)}")
         if arena := result.manifest.get("arena_size"):
-            source, size = place.with_suffix(".c"), place.stat().st_size
-            print(f"{source}: an array of {size:,} bytes, and an arena of {arena:,}")
+            code, size = place.with_suffix(".c"), place.stat().st_size
+            print(f"{code}: an array of {size:,} bytes, and an arena of {arena:,}")
 
 
 def _shrunk(model: "keras.Model", args: argparse.Namespace, data: Any) -> "keras.Model":

@@ -24,7 +24,7 @@ def promise(error, guess=5.0, rows=200, metric="RMSE"):
         (promise(2.0), 4.0, None),  # The process has changed, and is noisier.
         (promise(1.5, rows=8), 1.0, None),  # It may be bad luck.
         (promise(2.0), 1.0, "worse than the present one: its held-out RMSE is 2, against 1"),
-        (promise(4.4), 5.1, "worse than the present one: it removes 23% of a guess's loss"),
+        (promise(4.4), 5.1, "explains far less: it removes 23% of a guess's loss"),
         (promise(4.98), 7.0, "no better than a guess"),
         (promise(float("nan")), 1.0, "no better than a guess"),
     ],
@@ -34,6 +34,11 @@ def test_a_new_score_is_judged_beside_the_guess_and_the_present_model(
 ):
     found = weakness(promise(1.0), new, old_error_on_new_rows**2)
     assert found is None if problem is None else problem in found
+
+
+def test_a_weak_model_passes_if_it_follows_a_change_that_the_present_one_misses():
+    assert weakness(promise(1.0), promise(4.4), 5.1**2, follows_change=True) is None
+    assert "a guess" in weakness(promise(1.0), promise(5.0), 5.1**2, follows_change=True)
 
 
 def test_classes_are_judged_by_log_loss():
