@@ -54,15 +54,23 @@ def fit_into(
 
 
 def _about_the_log(tables: "list[TrainingTable]") -> Iterator[str]:
-    from keras_fame_runtime.internal import quoted
+    from keras_fame_runtime.internal import as_floats, have_own_clocks, quoted
 
     table = tables[0]
-    if table.roles.group is not None and table.roles.time is not None:
+    if table.roles.group is not None and table.time is not None:
+        if table.groups is None:
+            yield (
+                "The units run side by side, so the latest rows of all are held out. For the error "
+                "on a new unit, leave out --time."
+            )
+        elif have_own_clocks(table.groups.cat.codes.to_numpy(), as_floats(table.time)):
+            yield "Each unit counts its own time, so units are held out whole, at random."
+        else:
+            yield "The units follow one another, so the latest ones are held out whole."
+    if cyclic := table.cyclic():
         yield (
-            "The units run side by side, so the latest rows of all are held out. For the error on "
-            "a new unit, leave out --time."
-            if table.groups is None
-            else "The units follow one another, so the latest ones are held out whole."
+            f"The day or the week matters, so the model takes {quoted(*cyclic)}. To go without, "
+            "also pass that to --drop."
         )
     if not (history := table.history):
         return

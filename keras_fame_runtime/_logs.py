@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from keras_fame_runtime._cycles import with_cycles
 from keras_fame_runtime._history import History, check_unused
 from keras_fame_runtime._messages import quoted, warn
 from keras_fame_runtime._reading.cells import as_floats
@@ -17,7 +18,10 @@ _MOST_SHORT = 0.1
 
 def as_logs(tables: list[TrainingTable]) -> list[TrainingTable]:
     """The tables of one file's targets, which share all but their `target` and `weights`."""
-    tables = [_in_order(table) for table in tables]
+    return with_cycles(_with_history([_in_order(table) for table in tables]))
+
+
+def _with_history(tables: list[TrainingTable]) -> list[TrainingTable]:
     shared = tables[0]
     main, time, history = shared.main, shared.time, shared.history
     groups = held_out_whole(shared.groups, time)

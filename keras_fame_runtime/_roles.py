@@ -70,6 +70,7 @@ class TrainingTable:
     """The arguments of `compare` for one target, and how the table wrote them.
 
     `flags` has the separator and the decimal mark if they were given, and not told from the file.
+    `clock` has those of the `time_parts` that may become inputs.
     """
 
     main: pd.DataFrame
@@ -85,6 +86,11 @@ class TrainingTable:
     time_parts: Sequence[str] = ()
     flags: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     history: History | None = None
+    clock: pd.DataFrame | None = None
+
+    def cyclic(self) -> list[str]:
+        """The parts of the time that have become main columns."""
+        return [name for name in self.time_parts if name in self.main]
 
     def check(self) -> None:
         """Refuse a table that no model can be trained on, and warn about likely mistakes."""
@@ -187,6 +193,9 @@ def read_training_tables(
                 f"{quoted(values.name)} is missing in row {values.isna().idxmax()}. "
                 "Every row needs one to be placed in training or validation."
             )
+    free = [] if fixed else [name for name in time_parts if name not in (*aux, *drop)]
+    parts = {name: read_column(cells[name], notation, quiet=True) for name in free}
+    clock = pd.DataFrame(parts) if parts else None
 
     def table(position: int) -> TrainingTable:
         target, classify = labels[position]
@@ -204,6 +213,7 @@ def read_training_tables(
             time_parts,
             flags,
             history,
+            clock,
         )
 
     return for_each_target(targets, table)

@@ -16,6 +16,10 @@ EARLY, LATE = 0.5, 2.5
 
 _MOST_REPEATS = 0.1
 _NEARLY_ALL = 0.75
+_EARLIEST_DATE = 1e8
+"""In Unix seconds. Units that start on one date share a calendar."""
+_SAME_MOMENT = 0.01
+"""As a share of a log's span."""
 _ON_TIME = 0.9
 _FIRST_MONDAY = 4 * DAY
 
@@ -126,13 +130,27 @@ def held_out_whole(groups: pd.Series | None, time: pd.Series | None) -> pd.Serie
     """The groups, unless most of the latest rows belong to units that were logged before too.
 
     Batches follow one another, so a model will meet new ones. Machines run side by side, so it
-    will meet the same ones later.
+    will meet the same ones later. Units with their own clocks have no common latest rows.
     """
     if groups is None or time is None or not (time.notna() & groups.notna()).any():
         return groups
     moments = pd.Series(as_floats(time))
+    if have_own_clocks(pd.factorize(groups)[0], moments.to_numpy()):
+        return groups
     starts, cut = moments.groupby(pd.factorize(groups)[0]).transform("min"), moments.quantile(0.75)
     return None if (starts[moments >= cut] < cut).mean() > 0.5 else groups
+
+
+def have_own_clocks(units: np.ndarray, moments: np.ndarray) -> bool:
+    """Whether the time is each unit's age, as in cycles: most start together, and end apart."""
+    lives = pd.Series(moments).groupby(units).agg(["min", "max"])
+    near = _SAME_MOMENT * (lives["max"].max() - lives["min"].min())
+    starters, lasters = (
+        lives["min"] <= lives["min"].min() + near,
+        lives["max"] >= lives["max"].max() - near,
+    )
+    is_age = lives["min"].min() < _EARLIEST_DATE
+    return bool(is_age and starters.mean() >= _NEARLY_ALL and lasters.mean() < 0.5)
 
 
 def duration(length: float, in_seconds: bool) -> str:

@@ -1,6 +1,6 @@
-"""Keeping a few wild numbers, such as a 9999 among values near 50, from moving a model."""
+"""Outliers: a 9999 among values near 50 must not move a model, unless its label confirms it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,11 +9,15 @@ import pandas as pd
 
 from keras_fame_runtime._personal import is_identifier
 from keras_fame_runtime._reading.cells import as_floats, kind_of
+from keras_fame_runtime._values import is_nines
 
 _ENOUGH_ROWS = 10
 _ENOUGH_VALUES = 10
 _MOST_ROWS_LOST = 0.05
 _LEAST_EXPLAINED = 3
+_CHANCE, _CHANCE_FOR_LABELS = 1e-2, 1e-3
+"""P-values that confirm far values. A wrong label does more harm than a wrong cell."""
+_FAR_AMONG_THE_FAR = 20
 
 
 @dataclass(frozen=True)
@@ -41,20 +45,19 @@ class Wild:
         has_label: np.ndarray,
     ) -> Self:
         outputs = list(np.where(has_label, targets.reshape(len(targets), -1).T, np.nan))
+        are_numbers = targets.dtype.kind == "f"
+        in_targets = [_wild_labels(output, main) for output in outputs] if are_numbers else []
+        for output, mask in zip(outputs, in_targets, strict=False):
+            output[mask] = np.nan
 
         def cells(table: pd.DataFrame) -> dict[str, np.ndarray]:
             return {
-                name: _unexplained(as_floats(values), outputs)
+                name: _wild_cells(as_floats(values), outputs, are_numbers)
                 for name, values in table.items()
                 if kind_of(values) in ("number", "date") and not is_identifier(values)
             }
 
-        def labels(output: np.ndarray) -> np.ndarray:
-            columns = (_as_numbers(values) for _, values in main.items() if _can_explain(values))
-            return _unexplained(output, (np.where(has_label, c, np.nan) for c in columns))
-
         in_main = cells(main)
-        in_targets = list(map(labels, outputs)) if targets.dtype.kind == "f" else []
         lost = np.any([np.zeros(len(main), bool), *in_main.values()], axis=0)
         lost = np.any([lost & (lost.mean() <= _MOST_ROWS_LOST), *in_targets], axis=0)
         return cls(in_main, {} if aux is None else cells(aux), in_targets, lost)
@@ -68,10 +71,10 @@ def blanked(table: pd.DataFrame, masks: Mapping[str, np.ndarray]) -> pd.DataFram
     return table
 
 
-def are_wild(values: np.ndarray) -> np.ndarray:
-    """Which of these are the few that lie outside the rest by several times its range."""
+def are_wild(values: np.ndarray, share: float = 0.01) -> np.ndarray:
+    """Which lie outside the rest by several times its range: at most this share, or ten."""
     ordered = np.sort(values[~np.isnan(values)])
-    few = min(len(ordered) // 10, max(10, len(ordered) // 100))
+    few = max(min(len(ordered) // 10, 10), int(share * len(ordered)))
     if len(ordered) < _ENOUGH_ROWS or (low := ordered[few]) == (high := ordered[-1 - few]):
         return np.zeros(len(values), bool)
     quartiles = np.subtract(*np.quantile(ordered, [0.75, 0.25]))
@@ -88,18 +91,75 @@ def are_wild(values: np.ndarray) -> np.ndarray:
     return (values < low) | (values > high)
 
 
-def _unexplained(values: np.ndarray, others: Iterable[np.ndarray]) -> np.ndarray:
-    """The wild values, or none if their rows stand together in another column: a rare regime."""
+def _wild_cells(values: np.ndarray, outputs: Sequence[np.ndarray], are_numbers: bool) -> np.ndarray:
+    """A column's far values, but for those whose rows have labels out of the ordinary."""
     wild = are_wild(values)
-    if len(np.unique(values[wild])) < _LEAST_EXPLAINED:  # One value, repeated, is a code.
-        return wild
-    for other in others:
-        theirs = other[wild & ~np.isnan(other)]
-        if len(theirs) >= _LEAST_EXPLAINED:
-            alike = (other >= theirs.min()) & (other <= theirs.max())
-            if alike.sum() <= 2 * len(theirs):
-                return np.zeros_like(wild)
+    for side in _sides(values, wild):
+        chance = min(_chance(side, output, are_numbers) for output in outputs) * len(outputs)
+        if chance < _CHANCE or any(_stand_together(values, side, x) for x in outputs):
+            wild &= ~side
     return wild
+
+
+def _wild_labels(output: np.ndarray, main: pd.DataFrame) -> np.ndarray:
+    """A target's far values, but for those whose rows are out of the ordinary in some column."""
+    wild = are_wild(output)
+    for side in _sides(output, wild):
+        is_repeated = len(np.unique(output[side])) < _LEAST_EXPLAINED
+        if is_repeated and (output[side].min() <= 0 or any(map(is_nines, output[side]))):
+            continue  # A code.
+        # In a log, neighbouring rows are alike in every column, so a run of them counts once.
+        firsts = side & ~np.r_[False, side[:-1]]
+        for values in (values for _, values in main.items() if _can_explain(values)):
+            other = np.where(np.isnan(output), np.nan, _as_numbers(values))
+            if is_repeated:  # One fault may have filled both cells.
+                other[are_wild(other)] = np.nan
+            chance = _chance(firsts, other, kind_of(values) != "category") * main.shape[1]
+            if chance < _CHANCE_FOR_LABELS or _stand_together(output, side, other):
+                wild &= ~side
+                break
+    return wild
+
+
+def _sides(values: np.ndarray, wild: np.ndarray) -> list[np.ndarray]:
+    """Masks of the high and of the low wild values, without a slip that lies far beyond those."""
+    if not wild.any():
+        return []
+    offsets = values - np.nanmedian(values)
+    return [
+        side & (np.abs(offsets) < _FAR_AMONG_THE_FAR * np.median(np.abs(offsets[side])))
+        for side in (wild & (offsets > 0), wild & (offsets < 0))
+        if side.any()
+    ]
+
+
+def _chance(rows: np.ndarray, other: np.ndarray, is_ordered: bool) -> float:
+    """A bound on the chance that so many of these rows share a class, or a tail, of `other`."""
+    everyone = np.sort(other[~np.isnan(other)])
+    theirs = np.sort(other[rows & ~np.isnan(other)])
+    levels = np.unique(theirs)
+
+    def counts(values: np.ndarray) -> np.ndarray:
+        below, up_to = (values.searchsorted(levels, side) for side in ("left", "right"))
+        return np.r_[up_to, len(values) - below] if is_ordered else up_to - below
+
+    if not len(theirs):
+        return 1.0
+    hits, usual = counts(theirs), counts(everyone) / len(everyone)
+    counted = (hits >= (_LEAST_EXPLAINED if is_ordered else 2)) & (hits > usual * len(theirs))
+    share, usual = hits[counted] / len(theirs), usual[counted]
+    # Chernoff's bound on a binomial tail, for each of the sets that were tried.
+    rest = (1 - share) * np.log(np.maximum(1 - share, 1e-12) / (1 - usual))
+    divergence = np.max(share * np.log(share / usual) + rest, initial=0)
+    return float(len(hits) * np.exp(-len(theirs) * divergence))
+
+
+def _stand_together(values: np.ndarray, rows: np.ndarray, other: np.ndarray) -> bool:
+    """Whether these differ, and their rows have a range of `other` to themselves: a rare regime."""
+    theirs = other[rows & ~np.isnan(other)]
+    if min(len(np.unique(values[rows])), len(theirs)) < _LEAST_EXPLAINED:
+        return False
+    return bool(((other >= theirs.min()) & (other <= theirs.max())).sum() <= 2 * len(theirs))
 
 
 def _can_explain(values: pd.Series) -> bool:

@@ -15,6 +15,7 @@ from keras_fame_runtime._messages import (
     warn,
 )
 from keras_fame_runtime._outputs import Target, known_to_all
+from keras_fame_runtime._personal import is_identifier
 from keras_fame_runtime._predictor import TableRunner
 from keras_fame_runtime._promise import ERROR_RATE, LOG_LOSS, Promise, class_counts
 from keras_fame_runtime._reading.cells import (
@@ -46,9 +47,10 @@ from keras_fame_runtime._schema import (
     to_matrix,
 )
 from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
+from keras_fame_runtime._timeline import have_own_clocks
 from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
 from keras_fame_runtime._versions import BACKUP, in_force, last_version, numbered
-from keras_fame_runtime._wild import blanked
+from keras_fame_runtime._wild import are_wild, blanked
 
 __all__ = [
     "BACKUP",
@@ -76,6 +78,7 @@ __all__ = [
     "TableWarning",
     "Target",
     "TrainingTable",
+    "are_wild",
     "as_floats",
     "as_logs",
     "as_text",
@@ -89,9 +92,11 @@ __all__ = [
     "evaluate",
     "find_columns",
     "for_each_target",
+    "have_own_clocks",
     "in_force",
     "index_dates",
     "is_frame",
+    "is_identifier",
     "items",
     "kind_of",
     "known_to_all",

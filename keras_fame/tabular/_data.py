@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,8 @@ from keras_fame_runtime.internal import (
     check_classes,
     check_columns,
     check_size,
+    have_own_clocks,
+    kind_of,
     quoted,
     read_columns,
     read_moments,
@@ -47,6 +49,7 @@ class Data:
         time: Numbers, or dates as seconds.
         notation: How the main columns wrote their numbers and dates.
         gap: The time that must lie between a training row and one that is scored.
+        cyclic: The main columns that are parts of `time`, and count only for their cycles.
     """
 
     main: pd.DataFrame
@@ -60,6 +63,7 @@ class Data:
     time: np.ndarray | None
     notation: Notation
     gap: float = 0
+    cyclic: Sequence[str] = ()
 
     def take(self, rows: np.ndarray) -> "Data":
         def part(values: Any) -> Any:
@@ -75,6 +79,11 @@ class Data:
 
     def labelled(self) -> "Data":
         return self if self.has_label.all() else self.take(np.flatnonzero(self.has_label))
+
+    def without_trends(self) -> dict[int, tuple[float, float]]:
+        """An encoder's `caps` that leave the `cyclic` dates nothing but their waves."""
+        dates = (name for name in self.cyclic if kind_of(self.main[name]) == "date")
+        return {self.main.columns.get_loc(name): (0.0, 0.0) for name in dates}
 
     def truth(self) -> np.ndarray:
         return self.task.encode(self.targets)
@@ -103,6 +112,7 @@ def read_data(
     groups: Any = None,
     time: Any = None,
     sample_weight: Any = None,
+    cyclic: Sequence[str] = (),
     *,
     classify: bool,
     class_weight: Any = None,
@@ -141,6 +151,8 @@ def read_data(
     targets[has_label] = values
     is_dated = isinstance(gap, datetime.timedelta | np.timedelta64)
     groups, time = _order(groups, "groups"), _order(time, "time", is_dated)
+    if groups is not None and time is not None and have_own_clocks(groups, time):
+        time = None  # It would hold out the units that lived longest.
     gap = _gap(gap, groups, time)
     wild = check_columns(main, aux, targets, has_label, classes, named=has_names(X), time=time)
 
@@ -153,7 +165,7 @@ def read_data(
     if classes is not None:
         task = _classification(classes, class_weight)
     by_role = targets, has_label, weights, aux, groups, time
-    return Data(main, has_names(X), task, *by_role, notation, gap).weighed()
+    return Data(main, has_names(X), task, *by_role, notation, gap, cyclic).weighed()
 
 
 def as_targets(y: Any) -> np.ndarray:

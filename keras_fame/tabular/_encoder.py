@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_fame._types import Nest, Tensor
+from keras_fame.tabular._imputation import Imputer
 from keras_fame_runtime.internal import Column
 
 CLIP = 5.0
@@ -19,7 +20,7 @@ _ENOUGH_GAPS = 5
 _DAY = 86_400
 _PERIODS = (_DAY, 7 * _DAY, 365.25 * _DAY)
 _AS_NUMBERS = ("number", "boolean", "date")
-_BATCH_VALUES = 1_000_000
+_BATCH_VALUES, _IMPUTER_ROWS = 1_000_000, 2_000
 
 SOLVED = "_float32"
 """What `dense` adds to a name. It keeps weights that may be large and opposed in float."""
@@ -36,6 +37,7 @@ class _Block:
     scale: np.ndarray | None = None
     low: np.ndarray | float = -CLIP
     high: np.ndarray | float = CLIP
+    is_numbers: bool = False
 
     def raw(self, filled: Tensor, missing: Tensor) -> Tensor:
         if self.formula is None:
@@ -51,7 +53,7 @@ class _Block:
 
 
 class Encoder:
-    """Standardizes numbers, makes categories one-hot, and puts the mean in place of a gap.
+    """Standardizes numbers, makes categories one-hot, and fills gaps with the mean or better.
 
     A date also gets the sine and cosine of its place in the day, week and year, for the periods
     that training covers twice, and a time of day gets only such waves. A column with several gaps
@@ -61,18 +63,24 @@ class Encoder:
     Args:
         logs: The numbers that become logarithms, by position: 1 for a long tail upwards, and -1
             for one downwards.
+        caps: The lowest and highest value at which some numbers are held first, by position.
 
     Attributes:
         sources: The position of the column that each feature comes from.
         is_discrete: Whether each feature has only two values.
         is_timeless: Whether it comes from neither a date nor a time of day.
+        is_trend: Whether it is a date as a number, and none of its waves.
         marks_gaps: Whether each feature is such a marker.
     """
 
     def __init__(
-        self, columns: Sequence[Column], matrix: np.ndarray, logs: Mapping[int, int] | None = None
+        self,
+        columns: Sequence[Column],
+        matrix: np.ndarray,
+        logs: Mapping[int, int] | None = None,
+        caps: Mapping[int, tuple[float, float]] | None = None,
     ) -> None:
-        blocks = _blocks(columns, matrix, logs or {})
+        blocks = _blocks(columns, matrix, logs or {}, caps or {})
         two_valued = [_measure(block, matrix) for block in blocks]
         # The TFLite converter turns a product with nothing but zeros into a broken file.
         used = [index for index, block in enumerate(blocks) if np.any(block.scale)]
@@ -82,11 +90,29 @@ class Encoder:
         self.is_discrete = np.array([flag for index in used for flag in two_valued[index]], bool)
         kinds = [columns[source].kind for source in self.sources]
         self.is_timeless = np.array([kind not in ("date", "time") for kind in kinds], bool)
+        self._numbers = sum(len(b.sources) for b in self._blocks if b.is_numbers)
+        self.is_trend = np.array([kind == "date" for kind in kinds], bool)
+        self.is_trend[self._numbers :] = False
+        self._imputer: Imputer | None = None
 
     @property
     def is_reading(self) -> np.ndarray:
         """Whether each feature is a measured number."""
         return self.is_timeless & ~self.is_discrete
+
+    @property
+    def is_continuous(self) -> np.ndarray:
+        """Whether each feature is a measured number or a date."""
+        return (self.is_timeless | self.is_trend) & ~self.is_discrete
+
+    def learn_gaps(self, matrix: np.ndarray) -> None:
+        """Fill the gaps of a number from those others that nearly determine it in `matrix`."""
+        if self._numbers > 1:
+            sample, own = matrix[:: 1 + len(matrix) // _IMPUTER_ROWS], slice(self._numbers)
+            gaps = np.isnan(sample[:, self.sources[own]])
+            self._imputer = Imputer.of(
+                self.transform(sample)[:, own], gaps, self.is_continuous[own]
+            )
 
     def follow_tails(self, matrix: np.ndarray, chosen: np.ndarray) -> bool:
         """Clip the chosen numbers only beyond their values in `matrix`. Say if that changes any."""
@@ -106,6 +132,8 @@ class Encoder:
 
     def from_filled(self, filled: Tensor, missing: Tensor) -> Tensor:
         parts = [block(filled, missing) for block in self._blocks]
+        if self._imputer:
+            parts[0] = self._imputer(parts[0], ops.take(missing, self._blocks[0].sources, axis=1))
         return ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
     def transform(self, matrix: np.ndarray) -> np.ndarray:
@@ -161,7 +189,12 @@ def fill(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return ops.where(missing, 0.0, matrix), ops.cast(missing, "float32")
 
 
-def _blocks(columns: Sequence[Column], matrix: np.ndarray, logs: Mapping[int, int]) -> list[_Block]:
+def _blocks(
+    columns: Sequence[Column],
+    matrix: np.ndarray,
+    logs: Mapping[int, int],
+    caps: Mapping[int, tuple[float, float]],
+) -> list[_Block]:
     gaps = np.isnan(matrix)
     numbers = [index for index, column in enumerate(columns) if column.kind in _AS_NUMBERS]
     levels = [
@@ -192,13 +225,22 @@ def _blocks(columns: Sequence[Column], matrix: np.ndarray, logs: Mapping[int, in
 
     wave_scale = np.full_like(periods, 2**0.5)
     scaled = _logarithms(matrix, numbers, logs) if logs else as_they_are
+    held = _capped(scaled, numbers, caps) if caps else scaled
     blocks = [
-        _Block(np.array(numbers, "int32"), scaled, False),
+        _Block(np.array(numbers, "int32"), held, False, is_numbers=True),
         _Block(level_sources.astype("int32"), one_hot, True),
         _Block(wave_sources.astype("int32"), wave, False, 0 * periods, wave_scale),
         _Block(marked.astype("int32"), None, True, gap_shares, np.ones_like(gap_shares)),
     ]
     return [block for block in blocks if len(block.sources)]
+
+
+def _capped(
+    formula: Callable[[Tensor], Tensor], numbers: list[int], caps: Mapping[int, tuple[float, float]]
+) -> Callable[[Tensor], Tensor]:
+    ends = np.array([caps.get(source, (-np.inf, np.inf)) for source in numbers], "float32")
+    low, high = np.nan_to_num(ends).T
+    return lambda values: formula(ops.minimum(ops.maximum(values, low), high))
 
 
 def _logarithms(

@@ -50,7 +50,9 @@ def train_folder(
 
     def share(position: int, x: TrainingTable) -> Share:
         estimator = (FaMeClassifier if x.classify else FaMeRegressor)(**options, verbose=1, gap=gap)
-        arguments = Arguments(x.main, x.target, x.aux, None, x.groups, x.time, x.weights)
+        arguments = Arguments(
+            x.main, x.target, x.aux, None, x.groups, x.time, x.weights, x.cyclic()
+        )
         return Share(estimator, arguments, [str(x.target.name)], [position])
 
     jobs = Jobs.of([share(*each) for each in enumerate(tables)])

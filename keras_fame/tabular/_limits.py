@@ -10,7 +10,7 @@ _LEAST_ROWS, _LEAST_SHARE = 5, 0.05
 
 def limits_of(labels: np.ndarray) -> tuple[float, float]:
     """The floor and the ceiling that one target's labels show, or infinities."""
-    return -_ceiling(-labels), _ceiling(labels)
+    return 0.0 - _ceiling(-labels), _ceiling(labels)  # Not -0.0, which would be printed.
 
 
 def _ceiling(labels: np.ndarray) -> float:

@@ -24,7 +24,7 @@ AS_TARGET = " (target)"
 
 
 class Arguments(NamedTuple):
-    """Those of `fit`, as they were given."""
+    """Those of `fit`, as they were given, and `Data.cyclic`."""
 
     X: Any
     y: Any
@@ -33,6 +33,7 @@ class Arguments(NamedTuple):
     groups: Any = None
     time: Any = None
     sample_weight: Any = None
+    cyclic: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -132,11 +132,12 @@ class TestNoLeak:
     def test_a_target_that_only_its_neighbours_give_away_stays_unknown(self):
         """Each value of `y` is noise that lasts 20 rows, and the folds' edges fall inside those."""
         time = np.arange(100)
-        y = np.random.default_rng(0).normal(size=5)[np.clip((time + 10) // 20, 1, 4)]
+        y = np.random.default_rng(0).normal(size=5)[np.clip((time + 7) // 20, 1, 4)]
 
         def error(gap):
             regressor = FaMeRegressor(steps=4, gap=gap, teachers=[Recall(1)], random_state=0)
-            return regressor.fit(time[:, None], y, time=time).committee_.loc["Recall", "error"]
+            regressor.fit(time[:, None] ** 1.01, y, time=time)  # No two neighbours tie.
+            return regressor.committee_.loc["Recall", "error"]
 
         assert error(0) < 1e-4
         assert error(20) > y.std()

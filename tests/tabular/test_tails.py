@@ -89,3 +89,14 @@ def test_logarithms_are_exported(tmp_path):
     assert export.to_tflite(model.checked_model_, tmp_path / "m.tflite", sample=rows)
     assert export.to_tflite(model.model_, tmp_path / "q.tflite", "int8", x)
     assert export.to_onnx(model.model_, tmp_path / "m.onnx", sample=rows)
+
+
+def test_spikes_far_beyond_the_rest_are_learnt_and_do_not_drown_the_usual_values():
+    reading, y = 20 + OTHER, OTHER + 0.1 * NOISE
+    reading[::50], y[::50] = np.linspace(5_000, 9_000, 8), 6
+    model = FaMeRegressor(steps=4, random_state=0).fit(np.c_[reading, NOISE[::-1]], y)
+
+    low, high, spike = model.predict([[19, 0], [21, 0], [7_000, 0]])
+
+    assert high - low == pytest.approx(2, abs=0.7)
+    assert spike > 5

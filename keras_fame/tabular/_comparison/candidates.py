@@ -102,7 +102,8 @@ class Peer:
         data, task = data.labelled(), data.task
         self._columns = describe(data.main)
         matrix = to_matrix(data.main, self._columns)
-        self._encoder = Encoder(self._columns, matrix)
+        self._encoder = Encoder(self._columns, matrix, caps=data.without_trends())
+        self._encoder.learn_gaps(matrix)
         x, truth, weights = self._encoder.transform(matrix), data.truth(), data.loss_weights()
         weights = weights / weights.mean()
         strata = task.strata(data.targets)

@@ -17,6 +17,7 @@ _LEAST_ROWS, _MOST_ROWS = 30, 2_000
 _MOST_DIRECTIONS, _LEADING_DIRECTIONS = 128, 24
 _MARGIN, _SMALL_SAMPLE_MARGIN, _LEAST_REACH = 1.3, 5, 1e-4
 _UNBOUNDED = 1e6
+_LARGE_PART = 0.1
 
 
 class Envelope:
@@ -28,6 +29,9 @@ class Envelope:
     Args:
         features: Those rows, standardized.
         is_reading: Which features may take part.
+
+    Attributes:
+        is_tied: Whether each feature has a large part in a direction that is held.
     """
 
     def __init__(self, features: np.ndarray, is_reading: np.ndarray) -> None:
@@ -40,6 +44,7 @@ class Envelope:
             self._rest_reach = self._largest_rest(features)
         if self._rest_reach is None:
             self._directions, is_narrow = self._directions[:, is_narrow], is_narrow[is_narrow]
+        self.is_tied = np.square(self._directions[:, is_narrow]).sum(axis=1) > _LARGE_PART
         places = features @ self._directions
         low, high = places.min(axis=0), places.max(axis=0)
         self._middle = (low + high) / 2

@@ -1,6 +1,6 @@
 """How unlike the training rows a row is, in stock Keras operations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from keras_fame.tabular._training.rows import FOLDS
 from keras_fame_runtime.internal import Column
 
 _RANGED = ("number", "boolean")
-"""Dates and times have no range, since new rows are later by nature."""
 _RANGE_MARGIN, _SMALL_SAMPLE_MARGIN = 0.15, 10
 _WIDE_TABLE_MARGIN = 0.12
 """For each tenfold beyond 10 columns, each of which is another chance of a false alarm."""
@@ -46,6 +45,7 @@ class Familiarity:
         features: Those rows, encoded.
         folds: Each row's fold. The cut is set on distances from the other folds.
         effects: How much each column matters. Only the foremost enter the distance.
+        leeway: By position, the seconds by which a date may leave its range.
 
     Attributes:
         unseen: Each of those rows' `of_row`, measured from the other folds.
@@ -59,8 +59,9 @@ class Familiarity:
         features: np.ndarray,
         folds: np.ndarray,
         effects: np.ndarray,
+        leeway: Mapping[int, float],
     ) -> None:
-        self._measure_columns(columns, matrix)
+        self._measure_columns(columns, matrix, leeway)
         ranked = np.argsort(-effects[encoder.sources], kind="stable")
         used = ranked[encoder.is_timeless[ranked]][:_MOST_FEATURES]
         x, floors = features[:, used], np.take(_VARIANCE_FLOORS, encoder.is_discrete[used])
@@ -90,7 +91,9 @@ class Familiarity:
             bias / cut**0.5,
         )
 
-    def _measure_columns(self, columns: Sequence[Column], matrix: np.ndarray) -> None:
+    def _measure_columns(
+        self, columns: Sequence[Column], matrix: np.ndarray, leeway: Mapping[int, float]
+    ) -> None:
         gaps = np.isnan(matrix).sum(axis=0)
         known = gaps < len(matrix)
         low, high = (
@@ -101,6 +104,9 @@ class Familiarity:
         margin += _WIDE_TABLE_MARGIN * max(np.log10(len(columns) / 10), 0)
         reach = (0.5 + margin) * (high - low) + 1e-5 * np.abs(high) + 1e-30
         is_ranged = known & np.array([column.kind in _RANGED for column in columns])
+        for column, seconds in leeway.items():
+            reach[column] = max(reach[column], (high - low)[column] / 2 + seconds)
+            is_ranged[column] = True
         self._middle = ((low + high) / 2).astype("float32")
         self._inverse_reach = np.where(is_ranged, 1 / reach, 0).astype("float32")
         is_rare = gaps < max(2, _USUAL_GAP_SHARE * len(matrix))

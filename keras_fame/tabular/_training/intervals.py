@@ -14,6 +14,9 @@ from keras_fame_runtime.internal import SERVED_COVERAGE, Calibration
 _PRIOR_SD = 0.2
 _STORED_SCORES = 2_000
 _NORMAL_BOUND = 1.645
+_RECENT_SHARE = 0.2
+_CLEAR_SHORTFALL = 2
+"""In standard errors."""
 
 
 class Signs(NamedTuple):
@@ -40,9 +43,12 @@ class Intervals:
         unseen: Out-of-fold answers.
         signs: Those rows' signs.
         observations: How many of those rows are independent.
+        time: Their times, if they are a log.
     """
 
-    def __init__(self, unseen: OutOfFold, signs: Signs, observations: int) -> None:
+    def __init__(
+        self, unseen: OutOfFold, signs: Signs, observations: int, time: np.ndarray | None
+    ) -> None:
         x = ops.convert_to_numpy(signs.joined()).astype(float)
         residuals = (unseen.truth - unseen.answers).astype(float)
         spread = np.where(x.std(axis=0) > 1e-6, x.std(axis=0), np.inf)
@@ -60,13 +66,15 @@ class Intervals:
         # A tail of a few rows is poorly known, so each side leans towards the mean of both.
         own = len(x) / (len(x) + 100) * trust
         sides = own * sides + (1 - own) * sides.mean(axis=0) + 1e-9
-        scores = np.sort(np.maximum(-scaled / sides[0], scaled / sides[1]), axis=0).T
+        by_row = np.maximum(-scaled / sides[0], scaled / sides[1])
+        scores = np.sort(by_row, axis=0).T
         kept = np.linspace(0, len(x) - 1, min(len(x), _STORED_SCORES)).round().astype(int)
         observations = min(observations, len(kept))
         served = (
             Calibration(scores[:, kept].tolist(), observations).quantile(SERVED_COVERAGE) + 1e-9
         )
-        self._sides = (sides * served + unseen.task.resolution()).astype("float32")
+        growth = 1 if time is None else _recent_growth(by_row / served, time)
+        self._sides = (sides * served * growth + unseen.task.resolution()).astype("float32")
         stored = (scores[:, kept] / served[:, None]).round(4)
         self.calibration = Calibration(stored.tolist(), observations, unseen.task.limits())
 
@@ -83,6 +91,17 @@ class Intervals:
             return ops.matmul(terms, kernel.astype("float32"))
 
         return bound(-1, self._sides[0]), bound(1, self._sides[1])
+
+
+def _recent_growth(scores: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The factor that bounds at 1 need, if they clearly hold too few of the latest rows.
+
+    After a change that no column records, those rows show the errors to come.
+    """
+    recent = scores[time >= np.quantile(time, 1 - _RECENT_SHARE)]
+    noise = (SERVED_COVERAGE * (1 - SERVED_COVERAGE) / len(recent)) ** 0.5
+    is_short = (recent <= 1).mean(axis=0) < SERVED_COVERAGE - _CLEAR_SHORTFALL * noise
+    return np.where(is_short, np.quantile(recent, SERVED_COVERAGE, axis=0), 1)
 
 
 def _slopes(x: np.ndarray, sizes: np.ndarray, trust: float) -> np.ndarray:

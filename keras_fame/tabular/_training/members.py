@@ -35,7 +35,7 @@ class Examples:
         weights: One for each row.
         blocks: Rows with one value are held out together when a member tunes itself.
         sources: The column that each feature comes from, numbered from 0.
-        is_reading: Whether each feature is a measured number.
+        is_reading: Whether each feature is a measured number or a date.
         is_aux: Whether each feature is auxiliary.
         labels: How many true labels stand behind `y`.
         targets: The labels as `Data` has them, for a member that learns from those alone.

@@ -10,6 +10,7 @@ from keras import ops
 from keras_fame._types import Tensor
 from keras_fame.tabular._encoder import Encoder, fill, in_batches
 from keras_fame.tabular._task import Answer
+from keras_fame.tabular._training.dates import date_leeway
 from keras_fame.tabular._training.envelope import Envelope
 from keras_fame.tabular._training.familiarity import Familiarity
 from keras_fame.tabular._training.intervals import Intervals, Signs
@@ -57,7 +58,10 @@ def serve(
         return in_batches(student, envelope.held(x), x.shape[1])
 
     task, effects = rows.task, _effects(scores_of, rows.features, encoder.sources, len(columns))
-    familiarity = Familiarity(columns, matrix, encoder, rows.features, rows.folds, effects.sum(1))
+    leeway = date_leeway(scores_of, encoder, envelope, matrix, rows.features, unseen)
+    familiarity = Familiarity(
+        columns, matrix, encoder, rows.features, rows.folds, effects.sum(1), leeway
+    )
 
     inputs = keras.Input((len(columns),), name="features")
     filled, missing = fill(inputs)
@@ -78,7 +82,8 @@ def serve(
         lost = (np.isnan(matrix[unseen.rows]) @ effects).astype("float32")
         distance = familiarity.unseen[unseen.rows, None].astype("float32")
         signs = Signs(unseen.answers.astype("float32"), distance, lost)
-        intervals = Intervals(unseen, signs, observations)
+        time = None if rows.time is None else rows.time[unseen.rows]
+        intervals = Intervals(unseen, signs, observations, time)
         risks = np.r_[effects, np.full((1, task.outputs), _NEW_COMBINATION_RISK)]
         excess = ops.multiply(reasons, ops.minimum(novelty, _MOST_NOVELTY))
         at_risk = ops.minimum(_product(excess, risks), _MOST_RISK)

@@ -8,6 +8,7 @@ from keras_fame.tabular._training.rows import FOLDS
 from keras_fame_runtime.internal import warn
 
 _TIME_STRETCHES = 20
+_STRETCHES_PER_FOLD, _GAPS_PER_STRETCH = 4, 2
 _MOST_FOLD_LABELS = 2_000
 _LEAST_APART = 2
 
@@ -52,9 +53,10 @@ def training_folds(data: Data, seed: int) -> tuple[np.ndarray, bool]:
     """A fold for every row, and whether the folds follow groups or time."""
     labelled, strata = data.has_label, data.task.strata(data.targets)
     count = max(FOLDS, int(labelled.sum()) // _MOST_FOLD_LABELS) if data.groups is None else FOLDS
-    folds = assign_folds(
-        labelled, count, strata=strata, groups=data.groups, time=data.time, seed=seed
-    )
+    if data.time is None:
+        folds = assign_folds(labelled, count, strata=strata, groups=data.groups, seed=seed)
+    else:
+        folds = _interleaved(data, data.time, count)
     is_ordered = data.groups is not None or data.time is not None
     if is_ordered and not folds.max():
         warn(
@@ -68,6 +70,27 @@ def training_folds(data: Data, seed: int) -> tuple[np.ndarray, bool]:
         outside = outside[np.argsort(data.time[outside], kind="stable")]
     folds[outside] = np.arange(len(outside)) * (folds.max() + 1) // max(len(outside), 1)
     return folds, is_ordered
+
+
+def _interleaved(data: Data, time: np.ndarray, count: int) -> np.ndarray:
+    """Folds of several stretches each, spread over the log. All share the latest stretch.
+
+    If a setting or a season lay within one fold, only models that never saw it would be scored on
+    it, and the members that can learn it would lose their weight to the mean.
+    """
+
+    def stretches(has_label: np.ndarray, number: int) -> np.ndarray:
+        return assign_folds(has_label, number, groups=data.groups, time=time)
+
+    # Each stretch costs the training rows within a gap of both its ends.
+    room = np.ptp(time[data.has_label]) / (_GAPS_PER_STRETCH * data.gap) if data.gap else np.inf
+    each = int(np.clip(room / count, 1, _STRETCHES_PER_FOLD))
+    stretch = stretches(data.has_label, count * each)
+    if each == 1:
+        return stretch
+    latest = stretches(data.has_label & (stretch == 0), count).clip(0)
+    folds = np.where(stretch == 0, latest, stretch + latest.max()) % count
+    return np.where(stretch < 0, -1, folds)
 
 
 def check_room(trained_on: np.ndarray, data: Data) -> None:
@@ -118,6 +141,7 @@ def _stretches(moment: np.ndarray, has_label: np.ndarray, count: int) -> np.ndar
     moments, sizes = np.unique(moment[has_label], return_counts=True)
     later = sizes.sum() - np.cumsum(sizes)[:-1]
     wanted = sizes.sum() * np.arange(1, count) / count
-    cuts = [moments[1:][np.abs(later - size).argmin()] for size in wanted if len(later)]
+    halfway = (later[:-1] + later[1:]) / 2
+    cuts = moments[1:][np.searchsorted(-halfway, -wanted)] if len(later) else []
     fold = len(cuts) - np.searchsorted(np.sort(cuts), moment, side="right")
     return np.where((moment < moments[0]) | (moment > moments[-1]), -1, fold)

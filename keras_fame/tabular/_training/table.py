@@ -21,7 +21,7 @@ from keras_fame.tabular._training.recipe import Recipe
 from keras_fame.tabular._training.rows import Rows, at_most
 from keras_fame.tabular._training.served import Served, serve
 from keras_fame.tabular._training.splits import check_room, clusters, training_folds
-from keras_fame.tabular._training.tails import choose_logs, choose_tails
+from keras_fame.tabular._training.tails import choose_caps, choose_logs, choose_tails
 from keras_fame_runtime.internal import describe, to_matrix
 
 _COMMITTEE_ROWS, _STUDENT_ROWS, _MADE_UP_ROWS = 40_000, 60_000, 8_000
@@ -44,14 +44,17 @@ class Table:
         task = data.task.scaled_to(data.targets[data.has_label])
         truth = task.encode(data.targets).astype("float32", copy=False)
         truth[~data.has_label] = 0
+        caps = choose_caps(self.columns, self.matrix, truth, data.has_label, seed)
         logs = choose_logs(self.columns, self.matrix, truth, data.has_label, seed)
-        self.encoder = Encoder(self.columns, self.matrix, logs)
+        logs = {column: sign for column, sign in logs.items() if column not in caps}
+        self.encoder = Encoder(self.columns, self.matrix, logs, caps | data.without_trends())
         if not len(self.encoder.sources):
             raise ValueError(
                 "Every main column is constant or an identifier. Add a column to predict from."
             )
         folds, is_ordered = training_folds(data, seed)
         choose_tails(self.encoder, self.matrix, truth, data.has_label, seed)
+        self.encoder.learn_gaps(self.matrix)
         self.rows = Rows(
             task,
             self.encoder.transform(self.matrix),
@@ -66,7 +69,7 @@ class Table:
             data.gap if is_ordered else 0,
             data.targets,
         )
-        self.envelope = Envelope(self.rows.features, self.encoder.is_reading)
+        self.envelope = Envelope(self.rows.features, self.encoder.is_continuous)
         self.components = Components.of(self.rows.features, self.encoder.is_reading)
         for part in self.rows.validation_parts():
             check_room(self.rows.apart_from(part), data)
@@ -108,7 +111,9 @@ class Table:
             aux = None  # Teachers would have next to nothing to add to the labels.
         families = families_for(rows, self.components)
         sitting = Sitting(rows, queries, families, recipe.teachers, recipe.n_jobs, seed, progress)
-        main = View(rows.features, sources, self.encoder.is_reading, np.zeros(len(sources), bool))
+        main = View(
+            rows.features, sources, self.encoder.is_continuous, np.zeros(len(sources), bool)
+        )
         kept = untaught if aux is None and untaught is not None else {}
         key = joblib.hash((rows, sources, queries, list(recipe.teachers), seed))
         committee = kept.get(key) or sitting.convene(main, aux, measured)

@@ -14,7 +14,7 @@ from sklearn.linear_model import RidgeCV
 from keras_fame.tabular._encoder import CLIP, Encoder
 from keras_fame.tabular._training.log_scale import long_tails
 from keras_fame.tabular._training.rows import at_most
-from keras_fame_runtime.internal import Column
+from keras_fame_runtime.internal import Column, are_wild
 
 _MOST_VALUES, _LEAST_ROWS = 1_000_000, 500
 _PENALTIES = np.logspace(-2, 5, 15)
@@ -22,6 +22,38 @@ _CLEAR_GAIN = 4
 """In mean squared errors of one row."""
 _CLEAR_LOG_GAIN, _LEAST_LOG_ROWS = 2, 30
 """In standard errors, and the labels that those need."""
+_MOST_FAR_SHARE, _CAP_MARGIN = 0.2, 1.0
+
+
+def choose_caps(
+    columns: Sequence[Column],
+    matrix: np.ndarray,
+    truth: np.ndarray,
+    has_label: np.ndarray,
+    seed: int,
+) -> dict[int, tuple[float, float]]:
+    """`Encoder`'s `caps`, just beyond the usual values, if a line then predicts better.
+
+    Spikes or a code far from the rest would otherwise squeeze all usual values into one point.
+    """
+    caps = {}
+    for index in (i for i, column in enumerate(columns) if column.kind in ("number", "date")):
+        values = matrix[:, index].astype(float)
+        if (is_far := are_wild(values, _MOST_FAR_SHARE)).any():
+            low, high = np.nanmin(values[~is_far]), np.nanmax(values[~is_far])
+            caps[index] = low - _CAP_MARGIN * (high - low), high + _CAP_MARGIN * (high - low)
+    rows = _sample(sum(len(column.categories) + 1 for column in columns), has_label, seed)
+    if not caps or len(rows) < _LEAST_LOG_ROWS:
+        return {}
+    matrix, truth = matrix[rows], truth[rows].astype(float)
+    if not len((encoder := Encoder(columns, matrix)).sources):
+        return {}
+    plain, capped = (_unclipped(x, matrix) for x in (encoder, Encoder(columns, matrix, caps=caps)))
+    if plain.shape != capped.shape:  # These rows have nothing but far values.
+        return {}
+    better = min(_Line(plain, truth), _Line(capped, truth), key=_Line.error)
+    gainers = encoder.sources[better.fit_of(capped) > better.fit_of(plain) * (1 + 1e-6)]
+    return {index: cap for index, cap in caps.items() if index in gainers}
 
 
 def choose_logs(
@@ -37,13 +69,9 @@ def choose_logs(
         return {}
     matrix, truth = matrix[rows], truth[rows].astype(float)
 
-    def features(encoder: Encoder) -> np.ndarray:
-        encoder.follow_tails(matrix, np.ones(len(encoder.sources), bool))
-        return encoder.transform(matrix).astype(float)
-
     if not (encoder := Encoder(columns, matrix)).is_reading.any():
         return {}
-    plain = features(encoder)
+    plain = _unclipped(encoder, matrix)
     signs = encoder.is_reading * long_tails(plain).astype(int)
 
     def logs_of(chosen: np.ndarray) -> dict[int, int]:
@@ -51,7 +79,7 @@ def choose_logs(
 
     if not signs.any():
         return {}
-    logged = features(Encoder(columns, matrix, logs_of(signs != 0)))
+    logged = _unclipped(Encoder(columns, matrix, logs_of(signs != 0)), matrix)
     as_is = min(_Line(plain, truth), _Line(plain.clip(-CLIP, CLIP), truth), key=_Line.error)
     better, plain = min(as_is, _Line(logged, truth), key=_Line.error), as_is.x
     chosen = (signs != 0) & (better.fit_of(logged) > better.fit_of(plain))
@@ -78,6 +106,11 @@ def choose_tails(
     gains -= np.square(excess).sum(axis=0) * np.square(slopes).sum(axis=1)
     is_clear = gains > _CLEAR_GAIN * np.square(misses).mean()
     encoder.follow_tails(matrix, is_clear | ~excess.any(axis=0))
+
+
+def _unclipped(encoder: Encoder, matrix: np.ndarray) -> np.ndarray:
+    encoder.follow_tails(matrix, np.ones(len(encoder.sources), bool))
+    return encoder.transform(matrix).astype(float)
 
 
 def _sample(width: int, has_label: np.ndarray, seed: int) -> np.ndarray:

@@ -1,0 +1,69 @@
+"""Gaps in a column that others nearly determine."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_fame import export
+from keras_fame.tabular import FaMeRegressor
+from keras_fame.tabular._encoder import Encoder
+from keras_fame_runtime.internal import Column
+
+A, B, C, NOISE = np.random.default_rng(0).normal(size=(4, 400))
+METERS = np.c_[1e3 * A, 1e3 * A + 50 + 5 * B, C].astype("float32")
+
+
+def filling_error(complete, gaps):
+    matrix = np.where(gaps, np.nan, complete).astype("float32")
+    encoder = Encoder([Column(str(i), "number") for i in range(matrix.shape[1])], matrix)
+    encoder.learn_gaps(matrix)
+    filled, true = (encoder.transform(x.astype("float32")) for x in (matrix, complete))
+    return np.abs(filled - true)[:, : matrix.shape[1]].max(axis=0)
+
+
+@pytest.mark.parametrize(
+    ("complete", "lacking"),
+    [
+        (np.c_[A, 3 - 2 * A, C], [0]),
+        (np.c_[A, B, A + B, C], [1]),
+        (np.c_[A, A + 1e-3 * B, A + 1e-3 * C], [0, 1]),
+    ],
+)
+def test_a_gap_gets_the_value_that_the_other_columns_imply(complete, lacking):
+    gaps = np.zeros(complete.shape, bool)
+    gaps[::10, lacking] = True
+
+    assert filling_error(complete, gaps).max() < 0.01
+
+
+def test_among_many_unrelated_columns_a_gap_stays_the_mean():
+    matrix = np.random.default_rng(1).normal(size=(30, 300)).astype("float32")
+    encoder = Encoder([Column(str(i), "number") for i in range(300)], matrix)
+    encoder.learn_gaps(matrix)
+
+    assert not np.diag(encoder.transform(np.where(np.eye(300), np.nan, matrix[0]))).any()
+
+
+@pytest.fixture(scope="module")
+def model(eager):
+    x = METERS[:200].copy()
+    x[::25, 0] = x[3::25, 1] = np.nan
+    return FaMeRegressor(steps=4, random_state=0).fit(x, (B + 0.05 * NOISE)[:200])
+
+
+def test_gaps_in_two_meter_readings_do_not_hide_their_difference(model):
+    assert np.abs(model.predict(METERS[200:]) - B[200:]).mean() < 0.1
+    assert model.predict([[1500, np.nan, 0]]) == pytest.approx(0, abs=1)
+
+
+@pytest.mark.slow
+def test_the_filling_is_exported(model, tmp_path):
+    rows = np.where(np.random.default_rng(0).random(METERS.shape) < 0.3, np.nan, METERS)
+    model.model_.save(tmp_path / "m.keras")
+
+    np.testing.assert_allclose(
+        keras.saving.load_model(tmp_path / "m.keras")(rows), model.model_(rows), atol=1e-5
+    )
+    assert export.to_tflite(model.model_, tmp_path / "m.tflite", sample=rows)
+    assert export.to_tflite(model.model_, tmp_path / "q.tflite", "int8", rows)
+    assert export.to_onnx(model.model_, tmp_path / "m.onnx", sample=rows)
