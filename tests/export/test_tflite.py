@@ -183,12 +183,19 @@ def test_a_dense_layer_named_float32_is_not_quantized(tmp_path):
         to_tflite(gap_finder("gap"), tmp_path / "m.tflite", "int8", x)
 
 
-@pytest.mark.parametrize("dropout", [0.0, 0.1])
-def test_masked_attention_survives_int8(dropout, tmp_path):
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.MultiHeadAttention(2, 4),
+        lambda: layers.MultiHeadAttention(2, 4, dropout=0.1),
+        lambda: layers.GroupQueryAttention(4, 2, 1),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*destroy the mask")
+def test_masked_attention_survives_int8(make, tmp_path):
     entry = keras.Input((6,), dtype="int32")
     words = layers.Embedding(20, 8, "random_normal", mask_zero=True)(entry)
-    attention = layers.MultiHeadAttention(2, 4, dropout=dropout)
-    model = keras.Model(entry, attention(words, words, use_causal_mask=True))
+    model = keras.Model(entry, make()(words, words, use_causal_mask=True))
     x = np.random.default_rng(0).integers(-3, 20, (40, 6), "int32")
     x[::2, 3:] = 0
     result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
