@@ -20,6 +20,30 @@ _REPLICATED_SHARE = 0.3
 _PROBED_ROWS, _MOST_ROWS, _MOST_VALUES = 300, 50_000, 5_000_000
 
 
+def sample_names(main: pd.DataFrame, targets: np.ndarray, has_label: np.ndarray) -> list[str]:
+    """The columns of many texts that each have a few rows, all with one label.
+
+    Such a text names a person or a sample. A model would store it with its label, and validation
+    would take that for a prediction.
+    """
+    labels = pd.Series(_codes(targets[has_label]))
+
+    def disagreement(labels: pd.Series, texts: np.ndarray) -> float:
+        """The share of the pairs of rows with one text that differ in their labels."""
+        alike, every = labels.groupby([texts, labels]).size(), labels.groupby(texts).size()
+        return 1 - (alike * (alike - 1)).sum() / (every * (every - 1)).sum()
+
+    def names_samples(values: pd.Series) -> bool:
+        codes = values.cat.codes.to_numpy()[has_label]
+        sizes = np.unique(codes[codes >= 0], return_counts=True)[1]
+        if len(sizes) < _LEAST_DISTINCT or not 2 <= np.median(sizes) <= _MOST_REPLICATES:
+            return False
+        named, codes = labels[codes >= 0], codes[codes >= 0]
+        return disagreement(named, codes) < (1 - _NEARLY_ALL) * disagreement(named, 0 * codes)
+
+    return [name for name, x in main.items() if kind_of(x) == "category" and names_samples(x)]
+
+
 def groups_of_copies(
     main: pd.DataFrame, targets: np.ndarray, has_label: np.ndarray
 ) -> np.ndarray | None:
@@ -29,7 +53,7 @@ def groups_of_copies(
     copies count only if some number tells the samples apart.
     """
     known = main[has_label]
-    labels = pd.util.hash_pandas_object(pd.DataFrame(targets[has_label]), index=False).to_numpy()
+    labels = _codes(targets[has_label])
     verb, same = "repeat", _copies(known, labels)
     near = _replicates(known, labels)
     if _repeats(known, same) < _NEARLY_ALL * _repeats(known, near):
@@ -44,6 +68,10 @@ def groups_of_copies(
     groups = len(main) + np.arange(len(main))
     groups[has_label] = pd.factorize(same)[0]
     return groups
+
+
+def _codes(targets: np.ndarray) -> np.ndarray:
+    return pd.util.hash_pandas_object(pd.DataFrame(targets), index=False).to_numpy()
 
 
 def _repeats(known: pd.DataFrame, same: np.ndarray | None) -> int:

@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from keras_fame.tabular._copies import groups_of_copies
+from keras_fame.tabular._copies import groups_of_copies, sample_names
 from keras_fame.tabular._frames import as_frame, durations_in_seconds, has_names
 from keras_fame.tabular._task import Classification, Regression, Task
 from keras_fame_runtime.internal import (
@@ -30,6 +30,11 @@ from keras_fame_runtime.internal import (
     read_moments,
     warn,
     with_shown_notation,
+)
+
+_NAMES_SAMPLES = (
+    "It is taken to name people or samples, and is neither learnt nor stored. If new rows will "
+    "have the same texts, look their labels up."
 )
 
 
@@ -124,7 +129,7 @@ def read_data(
     notation = with_shown_notation(cells := as_frame(X, "X"), Notation())
     main = read_columns(cells, notation)
     by_row = {"has_label": has_label, "groups": groups, "time": time}
-    _warn_about_indexes(X, {"y": y, "aux": aux, **by_row, "sample_weight": sample_weight})
+    _check_indexes(X, {"y": y, "aux": aux, **by_row, "sample_weight": sample_weight})
     y = as_targets(y if classify else durations_in_seconds(y))
     if classify and y.ndim != 1:
         y = column_or_1d(y, warn=True)
@@ -159,6 +164,12 @@ def read_data(
     main, aux = blanked(main, wild.main), None if aux is None else blanked(aux, wild.aux)
     weights[wild.lost] = 0
     has_label = _enough(has_label & (weights > 0))
+    for name in sample_names(main, targets, has_label):
+        warn(f"Column {quoted(name)} has one label for each of its many texts. {_NAMES_SAMPLES}")
+        if groups is None and time is None:
+            codes = main[name].cat.codes.to_numpy(int)
+            groups = np.where(codes < 0, len(main) + np.arange(len(main)), codes)
+        main = blanked(main, {name: np.ones(len(main), bool)})
     if groups is None and time is None:
         groups = groups_of_copies(main, targets, has_label)
     task: Task = Regression.of(targets[has_label])
@@ -181,16 +192,16 @@ def is_present(y: np.ndarray) -> np.ndarray:
     return ~pd.isna(y).reshape(len(y), -1).any(axis=1)
 
 
-def _warn_about_indexes(X: Any, others: Mapping[str, Any]) -> None:
+def _check_indexes(X: Any, others: Mapping[str, Any]) -> None:
     """Sorting `X` alone, as a log invites, gives each row another's label."""
     if not isinstance(X, pd.DataFrame):
         return
     for name, values in others.items():
         rows = values.index if isinstance(values, pd.Series | pd.DataFrame) else X.index
         if not rows.equals(X.index) and rows.is_unique and set(rows) == set(X.index):
-            warn(
-                f"{name} has the index of X in another order, but rows match by position. If the "
-                f"index is right, pass {name}.loc[X.index]."
+            raise ValueError(
+                f"{name} has the index of X in another order. Pass {name}.loc[X.index] to match "
+                f"the rows by their index, or {name}.to_numpy() to match them by position."
             )
 
 

@@ -103,11 +103,12 @@ def test_a_gap_in_the_wrong_unit_gets_a_warning():
         read_data(LOG[["flow"]], HOURS + 0.5, time=LOG["at"], classify=False, gap=3)
 
 
-def test_rows_that_were_sorted_without_their_labels_get_a_warning():
+def test_rows_that_were_sorted_without_their_labels_are_refused():
     rows, y = LOG.sort_values("at")[["flow"]], pd.Series(HOURS + 0.5)
-    with pytest.warns(TableWarning, match="y has the index of X in another order") as caught:
-        read_data(rows, y, HOURS % 7, time=LOG["at"][rows.index], classify=False)
-    assert len(caught) == 1
+    with pytest.raises(ValueError, match=r"y has the index of X in another order.*y\.loc"):
+        read_data(rows, y, classify=False)
+
+    assert read_data(rows, y.loc[rows.index], classify=False).targets[0] == y[rows.index[0]]
 
 
 def test_new_rows_without_their_past_get_a_warning():
