@@ -53,7 +53,7 @@ class Imputer:
         slopes = np.zeros(donors.shape, "float32")
         intercepts, precisions = np.zeros((2, *donors.shape[1:]), "float32")
         lengths = np.linalg.norm(x, axis=0) + 1e-9
-        for column in np.flatnonzero(wanted & (np.ptp(x, axis=0) > 0)):
+        for column in np.flatnonzero(wanted & (np.ptp(x, axis=0) > 0)).tolist():
             for number, found in enumerate(_regressions(x, known, lengths, column)):
                 donors[:, number, column] = np.resize(found.donors, _DONORS)
                 slopes[: len(found.donors), number, column] = found.slopes
@@ -88,7 +88,7 @@ def _regressions(
             return _Regression(donors, np.zeros(len(donors)), 0.0, misses, np.inf, 0)
         weights = np.linalg.lstsq(design, x[rows, column], rcond=1e-5)[0]
         misses[rows] = x[rows, column] - design @ weights
-        variance = misses @ misses / (len(design) - len(weights)) + _LEAST_UNEXPLAINED
+        variance = float(misses @ misses) / (len(design) - len(weights)) + _LEAST_UNEXPLAINED
         return _Regression(donors, weights[:-1], weights[-1], misses, variance, len(design))
 
     found = [fitted([donor]) for donor in closest(x[:, column], [])]
