@@ -154,7 +154,7 @@ class TestNoLeak:
         shared = []
 
         def compared(jobs, refit, compared=_folder.compared):
-            X, y, aux, _, _, time, _ = jobs.several[0].arguments
+            X, y, aux, _, _, time, *_ = jobs.several[0].arguments
             readings = pd.concat([X, aux, y], axis="columns").set_index(time.to_numpy())
             fits = []
 
