@@ -72,7 +72,8 @@ class Runs:
                 )
 
         def peer(name: str, train: Callable[[keras.callbacks.Callback], keras.Model]) -> None:
-            stops, early = self._training.early_stops(), {}
+            stops = self._training.early_stops()
+            early: dict[int, Answers] = {}
 
             def note(epoch: int, logs: Any) -> None:
                 if epoch + 1 in stops:

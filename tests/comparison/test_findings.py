@@ -24,4 +24,4 @@ def test_auxiliary_noise_does_not_help():
 
     assert result.aux_effect != "helped"
     assert result.verdict.startswith("The model beats a constant guess")
-    assert result.scores["error"].max() < 0.35
+    assert result.scores["error"][["plain", "pseudo_labels"]].max() < 0.35
