@@ -59,7 +59,18 @@ def resnet(data: Path) -> Case:
 
 
 def mobilenet(data: Path) -> Case:
-    model = keras.saving.load_model(data / "models/mobilenet_vww.h5", compile=False)
+    class Depthwise:
+        """Reads Keras 2's config, which has arguments that did nothing and are now refused."""
+
+        @staticmethod
+        def from_config(config: dict[str, object]) -> keras.Layer:
+            unused = ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint")
+            return layers.DepthwiseConv2D.from_config(
+                {k: config[k] for k in config if k not in unused}
+            )
+
+    path = data / "models/mobilenet_vww.h5"
+    model = keras.saving.load_model(path, {"DepthwiseConv2D": Depthwise}, compile=False)
     with np.load(data / "cifar10.npz") as file:
         parts = file["x_train"][:5000], file["x_test"][:2000]
     sample, x = (

@@ -105,6 +105,7 @@ class Recovery:
         spare = _SPARE_BYTES if self._budget.is_bytes else 0
         while True:
             cut, size = self._cut_to(limit - spare, student)
+            is_smallest = size > limit - spare
             if self.steps:
                 small = Student(Groups(cut.model, cut.whole), teacher, outputs, sample.typical)
                 for step in range(closing, self.steps):
@@ -113,7 +114,7 @@ class Recovery:
                 size = self._budget.measure(cut.model) if self._budget.is_bytes else size
             if size <= limit:
                 return cut, size
-            if spare > limit:
+            if is_smallest:
                 raise self._budget.refusal(size, "every layer keeps a channel")
             spare = 2 * spare + int(size - limit)
 
