@@ -13,7 +13,6 @@ import numpy as np
 from keras_fame._shrink.costs import BYTES, WEIGHTS
 from keras_fame._shrink.graph import Twin, input_structure
 from keras_fame._shrink.sample import Rows
-from keras_fame._types import Nest
 from keras_fame._validation import check_number
 
 TOLERANCE = 0.1
@@ -69,11 +68,10 @@ class Budget:
     """
 
     def __init__(self, size: float | str | None, model: keras.Model, rows: Rows) -> None:
-        self._size, few = size, [array[:_CALIBRATION_ROWS] for array in rows]
-        self._data = keras.tree.pack_sequence_as(input_structure(model), few)
+        self._size, self._rows = size, rows
         self.is_bytes = isinstance(size, str)
         self.prices = BYTES if self.is_bytes else WEIGHTS
-        self.original = _exported_size(model, self._data) if self.is_bytes else Twin(model).weights
+        self.original = _exported_size(model, rows) if self.is_bytes else Twin(model).weights
         self.limit = math.inf
         if isinstance(size, str):
             self.limit = _bytes(size)
@@ -86,7 +84,7 @@ class Budget:
         from keras_fame.export.internal import int8_size
 
         with warnings.catch_warnings(action="ignore"):
-            return int8_size(model, self._data)
+            return int8_size(model, _calibration(model, self._rows))
 
     def refusal(self, smallest: int, cause: str) -> BudgetError:
         if self.is_bytes:
@@ -103,7 +101,7 @@ class Budget:
         )
 
 
-def _exported_size(model: keras.Model, data: Nest) -> int:
+def _exported_size(model: keras.Model, rows: Rows) -> int:
     """Export the source, so that whatever stands in the way shows before any training."""
     if keras.backend.backend() != "tensorflow":
         raise ValueError(
@@ -112,6 +110,7 @@ def _exported_size(model: keras.Model, data: Nest) -> int:
         )
     from keras_fame.export import to_tflite
 
+    data = _calibration(model, rows)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         try:
             result = to_tflite(model, Path(folder, "model.tflite"), "int8", data, tolerance=np.inf)
@@ -121,3 +120,10 @@ def _exported_size(model: keras.Model, data: Nest) -> int:
                 f"a number of weights. {error}"
             ) from error
         return result.path.stat().st_size
+
+
+def _calibration(model: keras.Model, rows: Rows) -> dict[str, np.ndarray]:
+    from keras_fame.export.internal import input_names
+
+    names = input_names(input_structure(model))
+    return {name: array[:_CALIBRATION_ROWS] for name, array in zip(names, rows, strict=True)}

@@ -4,6 +4,7 @@ from keras_fame.export._bundle import write_bundle, write_formats, write_keras_f
 from keras_fame.export._checked import Checked
 from keras_fame.export._convert import require_converter
 from keras_fame.export._keras_file import load_keras, to_keras
+from keras_fame.export._names import input_names
 from keras_fame.export._permissions import copy_permissions
 from keras_fame.export._staging import add_version, scratch_folder, staging_folder
 from keras_fame.export._tflite import int8_size
@@ -12,6 +13,7 @@ __all__ = [
     "Checked",
     "add_version",
     "copy_permissions",
+    "input_names",
     "int8_size",
     "load_keras",
     "require_converter",

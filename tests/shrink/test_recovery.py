@@ -139,8 +139,10 @@ def test_a_budget_of_bytes_bounds_the_int8_file_and_is_nearly_used_up(tmp_path):
 
 @on_tensorflow
 def test_too_few_bytes_are_refused_with_the_smallest_file():
+    entries = (keras.Input((24,)), keras.Input((24,), name="second"))
+    model = keras.Model(entries, plain()(entries[0] + entries[1]))
     with pytest.raises(ValueError, match=r'may have 1,024 of its .* can be met is "\d{4}B"'):
-        shrink(plain(), "1KiB", sample=X)
+        shrink(model, "1KiB", sample=[X, -X[::-1]])
 
 
 @pytest.mark.skipif(keras.backend.backend() == "tensorflow", reason="export is at hand")
