@@ -31,9 +31,11 @@ def _verdict(found: Evaluation) -> Iterator[str]:
     weighted = f", weighted by {quoted(found.weight)}" if found.weight else ""
     yield f"Scored {found.score.rows:,} of {found.rows:,} rows on {quoted(found.target)}{weighted}."
     if found.only_seen:
-        yield "They all seem to be rows that training saw, whose errors are too low."
+        yield "They seem to be rows that training saw, or mixed with them, so errors are too low."
     elif found.seen_rows:
         yield f"Left out as rows that training saw: {found.seen_rows:,}."
+    elif found.promise and not (found.promise.seen or found.promise.period):
+        yield "This folder cannot tell the rows that training saw, so pass only newer ones."
     if found.promise is None or found.limit is None:
         yield "The folder has no record of the error in training. Train again to compare with it."
         return

@@ -22,7 +22,6 @@ _LEAST_EVIDENCE = 2.0
 _TOLERANCE = 0.2  # As in `evaluate`.
 _LUCK = 1.645 * math.sqrt(2)
 """Once in twenty, the mean of n squared normal errors is too high by this share over sqrt(n)."""
-_LEAST_PROBABILITY = 1e-6
 
 
 def what_export_made(folder: Path) -> str | None:
@@ -40,7 +39,7 @@ def what_export_made(folder: Path) -> str | None:
 
 
 def objections(present: Path, draft: Path, tables: "Sequence[TrainingTable]") -> Iterator[str]:
-    """Yield a sentence for each target whose new model is useless or clearly worse."""
+    """Yield a sentence for each target whose new model is useless, worse or would be misread."""
     import numpy as np
 
     from keras_fame_runtime.internal import TableRunner, as_floats, quoted
@@ -48,6 +47,14 @@ def objections(present: Path, draft: Path, tables: "Sequence[TrainingTable]") ->
     models = TableRunner(present), TableRunner(draft)
     for position, table in enumerate(tables):
         old, new = (model.spec.targets[position] for model in models)
+        pairs = zip(old.classes or (), new.classes or (), strict=False)
+        for index, (then, now) in enumerate(pairs):
+            if then != now:
+                yield (
+                    f"For {quoted(table.target.name)}, the new model has {quoted(now)} at position "
+                    f"{index} of its probabilities, where clients read {quoted(then)}."
+                )
+                break
         if not (old.promise and new.promise):
             continue
         rows, follows_change = np.flatnonzero(table.target.notna()), False
@@ -118,13 +125,8 @@ def _loss(
 ) -> float:
     import numpy as np
 
-    from keras_fame_runtime.internal import as_floats
+    from keras_fame_runtime.internal import as_floats, mean_loss
 
-    truth = table.target.iloc[rows]
-    if about.classes:
-        is_true = truth.to_numpy(object)[:, None] == np.array(about.classes, object)
-        losses = -np.log(np.maximum((output * is_true).sum(axis=1), _LEAST_PROBABILITY))
-    else:
-        losses = np.square(output[:, 0] - as_floats(truth))
     weights = None if table.weights is None else np.nan_to_num(as_floats(table.weights)[rows])
-    return float(np.average(losses, weights=weights if weights is None or weights.any() else None))
+    weights = weights if weights is None or weights.any() else None
+    return mean_loss(output, about, table.target.iloc[rows], weights)

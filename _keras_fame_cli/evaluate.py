@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> int:
     is_unknown = not degraded and all(each.only_seen for each in found)
     if args.fail_if_degraded and is_unknown:
         raise ValueError(
-            "Every labelled row seems to be one that training saw, and those cannot show a "
-            "decline. Pass rows that were labelled since."
+            "The labelled rows seem to be ones that training saw, or mixed with them in another "
+            "order, and so cannot show a decline. Pass rows that were labelled since."
         )
     if args.json:
         pairs = zip(labelled, found, strict=True)

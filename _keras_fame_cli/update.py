@@ -23,7 +23,7 @@ _OPTIONS = ("steps", "tune", "random_state")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a folder that train wrote")
     parser.add_argument(
-        "--force", action="store_true", help="replace the model even by a worse one"
+        "--force", action="store_true", help="accept a worse model, or classes that move"
     )
     add_table_arguments(parser)
 

@@ -72,7 +72,8 @@ class Evaluation:
         target: The column that was scored.
         weight: The column that weighted the rows, like `time`, which ordered them.
         rows: How many the table has, labelled or not.
-        seen_rows: How many labelled ones training saw. They are left out, unless `only_seen`.
+        seen_rows: How many labelled ones training saw, or cannot be told from those. They are left
+            out, unless `only_seen`.
         score: Of the other labelled rows.
         familiar: Of those among them that are not flagged.
         guess_errors: Those of training's constant guess on the labelled rows.
@@ -138,29 +139,40 @@ def with_training_rows(spec: TableSpec, tables: Sequence[TrainingTable]) -> Tabl
     """With what `evaluate` needs to know of them, to tell them from new rows and to find drift."""
 
     def knowing(target: Target, table: TrainingTable) -> Target:
-        known = table.target.dropna().sort_index()
-        truth = _truth(known.map(str) if target.classes else known, target.classes)
-        seen = SeenRows.of(to_matrix(table.main.loc[known.index], spec.given()), truth)
+        main, labels = table.main.sort_index(), table.target.sort_index()
+        truth = _truth(labels.dropna(), target.classes)
+        seen = SeenRows.of(to_matrix(main, spec.given()), labels.notna().to_numpy(), truth)
         return replace(target, promise=target.promise and replace(target.promise, seen=seen))
 
     reference = Reference.of(tables[0].main, spec.given(), tables[0].groups)
     return replace(spec, targets=list(map(knowing, spec.targets, tables)), reference=reference)
 
 
+def mean_loss(
+    output: np.ndarray, about: Target, target: pd.Series, weights: np.ndarray | None
+) -> float:
+    """The log loss of a model's output for these labels, or the squared RMSE."""
+    losses = _losses(output, _truth(target, about.classes), about.classes)
+    return float(np.average(losses[LOG_LOSS if about.classes else RMSE], weights=weights))
+
+
 def _seen(spec: TableSpec, rows: LabelledRows) -> np.ndarray:
     """A table that grows still holds the training rows, whose low errors would hide a decline."""
-    promise, found = rows.about.promise, np.zeros(len(rows.main), bool)
-    if not promise:
-        return found
-    has_label = rows.target.notna().to_numpy()
-    if promise.seen:
-        truth = _truth(rows.target[has_label], rows.about.classes)
-        found[has_label] = promise.seen.among(to_matrix(rows.main[has_label], spec.given()), truth)
-    if not promise.period or rows.time is None or kind_of(rows.time) != "date":
-        return found
-    moments, (first, last) = as_floats(rows.time), promise.period
-    suspects = found if promise.seen and promise.seen.hashes else has_label
-    return suspects & (first <= moments) & (moments <= last)
+    promise, has_label = rows.about.promise, rows.target.notna().to_numpy()
+    found, record, in_period = np.zeros(len(has_label), bool), promise and promise.seen, None
+    if promise and promise.period and rows.time is not None and kind_of(rows.time) == "date":
+        moments, (first, last) = as_floats(rows.time), promise.period
+        in_period = has_label & (first <= moments) & (moments <= last)
+    suspects = has_label if in_period is None else in_period
+    if record:
+        found = record.among(matrix := to_matrix(rows.main, spec.given()), has_label) & suspects
+        truth = _truth(rows.target.dropna(), rows.about.classes)
+        if found[has_label].all() and record.were_measured_again(truth):
+            return np.zeros_like(found)
+        if record.are_mixed_into(matrix[suspects & ~found]):
+            return suspects
+    is_told = found.any() or (record and record.sketch)
+    return found if is_told or in_period is None else in_period
 
 
 def _evaluation(
@@ -262,7 +274,9 @@ def _recalls(
 
 def _truth(target: pd.Series, classes: Sequence[str] | None) -> np.ndarray:
     """Numbers, or positions among the classes with -1 for any other label."""
-    return pd.Index(classes, dtype=object).get_indexer(target) if classes else as_floats(target)
+    if not classes:
+        return as_floats(target)
+    return pd.Index(classes, dtype=object).get_indexer([str(label) for label in target])
 
 
 def _losses(

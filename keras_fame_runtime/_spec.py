@@ -235,5 +235,13 @@ class TableSpec:
             raise ValueError(f"{path} is damaged. Restore it, or train again.") from error
 
 
+def copy_for_export(source: Path, folder: Path) -> None:
+    """Copy a folder's `table.json` in its own format, without the record of the training rows."""
+    saved = json.loads((source / _FILE).read_bytes())
+    for target in saved.get("targets") or [saved]:
+        (target.get("promise") or {}).pop("seen", None)
+    (folder / _FILE).write_text(json.dumps(saved, indent=1) + "\n", "utf-8")
+
+
 def _reference(observations: float, profiles: Sequence[Mapping[str, Any]]) -> Reference:
     return Reference(observations, [Profile(**profile) for profile in profiles])

@@ -2,7 +2,13 @@
 
 from keras_fame_runtime._checks import check_classes, check_columns
 from keras_fame_runtime._drift import Reference
-from keras_fame_runtime._evaluation import Evaluation, Score, evaluate, with_training_rows
+from keras_fame_runtime._evaluation import (
+    Evaluation,
+    Score,
+    evaluate,
+    mean_loss,
+    with_training_rows,
+)
 from keras_fame_runtime._history import History
 from keras_fame_runtime._labelled import LabelledRows
 from keras_fame_runtime._logs import as_logs
@@ -46,7 +52,7 @@ from keras_fame_runtime._schema import (
     select,
     to_matrix,
 )
-from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec
+from keras_fame_runtime._spec import FORMAT_VERSION, TableSpec, copy_for_export
 from keras_fame_runtime._timeline import have_own_clocks
 from keras_fame_runtime._trust import SERVED_COVERAGE, Calibration, Doubts
 from keras_fame_runtime._versions import BACKUP, in_force, last_version, numbered
@@ -88,6 +94,7 @@ __all__ = [
     "check_size",
     "check_together",
     "class_counts",
+    "copy_for_export",
     "describe",
     "evaluate",
     "find_columns",
@@ -101,6 +108,7 @@ __all__ = [
     "kind_of",
     "known_to_all",
     "last_version",
+    "mean_loss",
     "numbered",
     "numeric_codes",
     "plain_names",

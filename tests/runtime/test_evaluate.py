@@ -1,6 +1,5 @@
 """`evaluate`, on folders that were trained on the `plant` table, and fresh rows like it."""
 
-import base64
 import io
 import json
 import shutil
@@ -15,8 +14,15 @@ import pytest
 from _keras_fame_cli import main
 from keras_fame_runtime import Predictor
 from keras_fame_runtime._promise import least_coverage
-from keras_fame_runtime._seen import SeenRows, _hashes
-from keras_fame_runtime.internal import Promise, Reference, TableSpec, describe, with_training_rows
+from keras_fame_runtime._seen import SeenRows
+from keras_fame_runtime.internal import (
+    Promise,
+    Reference,
+    TableSpec,
+    copy_for_export,
+    describe,
+    with_training_rows,
+)
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NUMBERS, CLASSES = FIXTURES / "train_v2/regression", FIXTURES / "train_v2/classification"
@@ -159,11 +165,33 @@ def test_rows_that_training_saw_do_not_hide_the_new_ones(evaluate, edited):
 
     assert new["seen_rows"] == 0
     assert not evaluate(NUMBERS, rows, *flags)["degraded"]
-    for table in (rows, rows[::-1], rows.sample(frac=1, random_state=0), rows[1_000:]):
+    for table in (rows, rows[::-1], rows[1_010:], rows.drop([7, 900])):
         found = evaluate(folder, table, *flags, status=3)
         assert found["seen_rows"] == len(table) - 40
         assert found["score"]["errors"] == pytest.approx(new["score"]["errors"])
     assert "Left out as rows that training saw: 2,000." in evaluate(folder, rows)
+
+    shuffled = rows.sample(frac=1, random_state=0)
+    assert "in another order" in evaluate(folder, shuffled, "--fail-if-degraded", status=1)
+
+
+def test_labels_that_came_late_count_among_the_rows_that_training_saw(evaluate, edited):
+    rows = plant(300)
+    folder = edited(NUMBERS, rows.assign(**{"yield": rows["yield"][::3]}))
+
+    found = evaluate(folder, rows, "--json")
+    assert (found["seen_rows"], found["score"]["rows"]) == (100, 200)
+    assert evaluate(folder, rows[::3], "--json")["only_seen"]
+
+
+def test_an_export_has_no_record_of_the_training_rows_and_says_so(evaluate, edited):
+    folder = edited(NUMBERS, rows := plant())
+    assert "seen" not in json.dumps(TableSpec.load(folder).metadata())
+    assert "cannot tell the rows" not in evaluate(folder, rows)
+
+    copy_for_export(folder, folder)
+    assert TableSpec.load(folder).targets[0].promise.seen is None
+    assert "cannot tell the rows that training saw" in evaluate(folder, rows)
 
 
 def test_the_training_rows_alone_pass_no_check_but_new_labels_for_them_count(evaluate, edited):
@@ -177,25 +205,26 @@ def test_the_training_rows_alone_pass_no_check_but_new_labels_for_them_count(eva
     assert evaluate(folder, again, "--json")["degraded"] is False
 
 
-def test_what_is_stored_of_a_row_has_no_target_and_fits_many_others():
-    inputs, random = np.arange(200_000.0)[:, None], np.random.default_rng(0)
-    first, other = (SeenRows.of(inputs[:500], random.integers(2, size=500)) for _ in range(2))
+def test_a_guess_at_a_rows_values_or_label_cannot_be_confirmed():
+    random, everyone = np.random.default_rng(0), np.ones(600, bool)
+    inputs, labels = random.normal(size=(600, 3)), random.integers(2, size=600)
+    seen = SeenRows.of(inputs, everyone, labels)
 
-    assert first.hashes == other.hashes
-    assert first.checksum != other.checksum
-    stored = np.frombuffer(base64.b64decode(first.hashes), "<u4")
-    assert 150 < np.isin(_hashes(inputs[500:]) % 500_000, stored).sum() < 250
-    assert not first.among(inputs[500:5_000], np.zeros(4_500)).any()
+    assert seen == SeenRows.of(inputs, everyone, labels[::-1])
+    assert 32 * len({*seen.runs, *seen.labelled_runs}) + len(seen.sketch) < len(inputs)
+    assert not seen.among(inputs[:49], everyone[:49]).any()
+    assert np.mean([seen.are_mixed_into(row[None]) for row in inputs]) < 0.02
+    assert not any(seen.are_mixed_into(random.normal(size=(600, 3))) for _ in range(20))
 
 
-def test_rows_whose_inputs_repeat_are_known_only_as_a_whole():
+def test_rows_whose_inputs_repeat_are_known_only_in_their_order():
     random = np.random.default_rng(0)
-    inputs, targets = random.integers(3, size=(500, 2)), random.normal(size=500)
-    seen = SeenRows.of(inputs[:300], targets[:300])
+    inputs, everyone = random.integers(3, size=(500, 2)), np.ones(500, bool)
+    seen = SeenRows.of(inputs[:300], everyone[:300], np.zeros(300))
 
-    assert not seen.hashes
-    assert seen.among(inputs, targets).tolist() == [True] * 300 + [False] * 200
-    assert not seen.among(inputs[300:], targets[300:]).any()
+    assert not seen.are_mixed_into(inputs[300:])
+    assert seen.among(inputs, everyone).tolist() == [True] * 300 + [False] * 200
+    assert not seen.among(inputs[300:], everyone[300:]).any()
 
 
 def test_intervals_that_no_longer_hold_are_a_decline_whatever_the_error(evaluate, edited):

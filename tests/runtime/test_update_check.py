@@ -3,12 +3,15 @@
 import dataclasses
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from _keras_fame_cli import main, update
-from _keras_fame_cli._update_check import weakness
-from keras_fame_runtime.internal import LOG_LOSS, Promise, TableSpec
+from _keras_fame_cli._update_check import objections, weakness
+from keras_fame_runtime.internal import LOG_LOSS, Promise, TableSpec, Target, mean_loss
 
 SERVED = Path(__file__).parents[1] / "fixtures/served_v2"
 
@@ -46,6 +49,32 @@ def test_classes_are_judged_by_log_loss():
     assert weakness(old, same, 1e-4) is None
     assert "clearly worse" in weakness(old, poor, 1e-4)
     assert "no better than a guess" in weakness(old, guess, 1e-4)
+
+
+def test_classes_that_are_whole_numbers_are_scored_like_any_others():
+    output, labels = np.array([[0.9, 0.1], [0.2, 0.8]]), pd.Series([0, 1], dtype=object)
+    loss = mean_loss(output, Target(["0", "1"]), labels, None)
+    assert loss == pytest.approx(-np.log([0.9, 0.8]).mean())
+
+
+@pytest.mark.parametrize(
+    ("classes", "problem"),
+    [
+        (["fail", "pass", "scrap"], None),
+        (["fail", "near", "pass"], "'near' at position 1 of its probabilities, where clients read"),
+        (["pass", "scrap"], "'pass' at position 0"),
+    ],
+)
+def test_a_class_may_be_added_but_not_moved(classes, problem, tmp_path):
+    folders = [tmp_path / "present", tmp_path / "draft"]
+    for folder, labels in zip(folders, (["fail", "pass"], classes), strict=True):
+        spec = TableSpec.load(
+            shutil.copytree(SERVED.with_name("train_v2") / "classification", folder)
+        )
+        dataclasses.replace(spec, targets=[Target(labels)]).save(folder)
+
+    found = list(objections(*folders, [SimpleNamespace(target=pd.Series(name="grade"))]))
+    assert [problem in each for each in found] == [True] * bool(problem)
 
 
 @pytest.mark.parametrize("name", ["single", "several"])

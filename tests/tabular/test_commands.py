@@ -294,7 +294,7 @@ def test_a_last_row_of_totals_is_left_out_unless_it_starts_with_a_known_category
     folders, predict, plant, tmp_path
 ):
     rows = plant.loc[10:13, ["site", "Flow (m³/h)", "running", "day"]]
-    rows.loc[13, "site"] = "Average"
+    rows.loc[13, ["site", "Flow (m³/h)"]] = "Average", rows["Flow (m³/h)"][:3].mean() + 2
     description = shutil.copytree(folders["yield"], tmp_path / "out") / "table.json"
     description.write_text(description.read_text().replace('"a, b"', '"Average"'))
 
