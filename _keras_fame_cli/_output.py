@@ -8,14 +8,8 @@ import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from _keras_fame_cli._own_files import VERSIONS, content
-from _keras_fame_cli._replace import (
-    check_replaceable,
-    draft_for,
-    latest_version,
-    put_in_place,
-    recover,
-)
+from _keras_fame_cli._own_files import VERSIONS
+from _keras_fame_cli._replace import check_replaceable, draft_for, put_in_place, recover
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,11 +57,5 @@ def output_folder(path: str | os.PathLike[str], overwrite: bool = False) -> Iter
     check_output(path, overwrite)
     with draft_for(path) as draft:
         yield draft
-        has_version = VERSIONS in content(draft)
         if kept := put_in_place(draft, path, keep=False, overwrite=overwrite):
             print(f"The files that were replaced are in {kept}.", file=sys.stderr)
-    if not has_version and any(path.glob(f"{VERSIONS}/*/saved_model.pb")):
-        print(
-            f"keras-fame: warning: {latest_version(path)} still holds the earlier model.",
-            file=sys.stderr,
-        )

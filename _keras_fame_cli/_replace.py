@@ -89,6 +89,11 @@ def check_replaceable(
         raise ValueError(f"{folder} holds files but no earlier export. Choose another --out.")
     for name in sorted(present.intersection(names) - ours):
         raise ValueError(f"{folder / name} is no part of an export. Move it.")
+    if names and VERSIONS in ours and VERSIONS not in names:
+        raise ValueError(
+            f"{folder / VERSIONS} would go on serving the earlier model beside the new file. "
+            "Choose another --out, leave out --only, or remove that folder."
+        )
     if not _is_kept(folder, keep):
         changed = own_files(folder) - own_files(folder, changed_too=False)
         for name in sorted(changed.intersection(names)):

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import json
 import re
-import shutil
 import sys
 import warnings
 import zipfile
@@ -43,6 +42,12 @@ _OPTIONS = {
     "micro": ("quantization", "tolerance", "io_dtype"),
     "onnx": (),
 }
+_MAIN_FILES = {
+    "saved_model": "saved_model",
+    "tflite": "model.tflite",
+    "micro": "model.c",
+    "onnx": "model.onnx",
+}
 _DEFAULT_FORMATS = ["saved_model", "tflite"]
 _TOLERANCE = 0.05
 
@@ -72,7 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from keras_fame_runtime.internal import in_force
+    from keras_fame_runtime.internal import copy_for_export, in_force
 
     args.out, source = args.out.expanduser(), args.model
     if (whole := in_force(source.parent) / source.name).exists():
@@ -102,7 +107,7 @@ def run(args: argparse.Namespace) -> None:
             flag = f"--{option.replace('_', '-')}"
             raise ValueError(f"{flag} does not apply with --only {args.only}. Leave one out.")
     require_extra(formats[0])
-    check_output(args.out, args.overwrite)
+    check_output(args.out, args.overwrite, [_MAIN_FILES[key] for key in formats])
     labels = _labels(args)
     table = _beside(args.model, "table.json") if "columns" in (labels["metadata"] or ()) else None
     has_checks = table and (labels["metadata"] or {}).get("fingerprint")
@@ -138,7 +143,7 @@ def run(args: argparse.Namespace) -> None:
             if not args.only:
                 write_keras_files(model, folder, checked)
             if table and "model.tflite" in results:
-                shutil.copyfile(table, folder / table.name)
+                copy_for_export(table.parent, folder)
         except (ValueError, ImportError) as error:
             raise ValueError(_in_flags(str(error))) from error
     for warning in caught:

@@ -18,6 +18,7 @@ from keras_fame.export._staging import write_files
 
 FORMAT_VERSION = 1
 _CALENDAR_VERSION = 2  # A runner that knows no calendar would build other lags.
+_CALENDAR_KEYS = ("closed", "time_form", "even")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def describe_export(serving: Serving, metadata: Mapping[str, Any] | None) -> dic
     except (TypeError, ValueError) as error:
         raise ValueError(f"`metadata` must be a dict of JSON values only: {error}") from error
     history = values.get("history")
-    has_calendar = isinstance(history, dict) and (history.get("closed") or history.get("time_form"))
+    has_calendar = isinstance(history, dict) and any(map(history.get, _CALENDAR_KEYS))
     return {
         "format_version": _CALENDAR_VERSION if has_calendar else FORMAT_VERSION,
         "packages": {

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_fame._frames import is_sparse
 from keras_fame._types import Nest
 
 Rows: TypeAlias = dict[str, np.ndarray]
@@ -114,7 +115,7 @@ def batches(data: Any) -> Iterator[Nest]:
 
 
 def as_array(values: Any, argument: str) -> np.ndarray:
-    if isinstance(values, tf.SparseTensor) or hasattr(values, "toarray"):
+    if isinstance(values, tf.SparseTensor) or is_sparse(values):
         raise ValueError(f"`{argument}` is sparse, and an export takes dense arrays. Convert it.")
     values = values.to_list() if isinstance(values, tf.RaggedTensor) else values
     with contextlib.suppress(ValueError):

@@ -64,10 +64,16 @@ def test_publishing_again_adds_a_version_in_the_same_folder_and_keeps_the_users_
     assert Path("out/saved_model").stat().st_ino == mounted
 
 
-def test_a_saved_model_that_is_left_behind_gets_a_warning(capsys):
-    publish(EARLIER | {"saved_model/1/saved_model.pb": ""})
+def test_an_earlier_saved_model_is_not_left_serving_beside_a_new_file(classifier, capsys):
+    publish(EARLIER)
+    classifier.save("trained.keras")
+    assert main(["export", "trained.keras", "--out=out", "--only=tflite", "--overwrite"]) == 1
+    assert "saved_model would go on serving the earlier model" in capsys.readouterr().err
+    assert contents() == EARLIER
+
+    shutil.rmtree("out/saved_model")
     publish({"model.tflite.json": NEWER})
-    assert "saved_model/1 still holds the earlier model" in capsys.readouterr().err
+    assert contents() == {"model.tflite.json": NEWER}
 
 
 @pytest.mark.parametrize("name", ["served_v1/folder", "served_v2/single", "served_v2/several"])

@@ -106,6 +106,7 @@ def test_wherever_an_overwrite_is_killed_the_folder_holds_one_whole_model(
     replace_model(folder, trained(tmp_path / "first", "regression"))  # Now it has a list.
     if not has_version:
         shutil.rmtree(draft / "saved_model")
+        shutil.rmtree(folder / "saved_model")
     before, states = content(folder), []
     with pytest.MonkeyPatch.context() as patch:
         before_each_change(
