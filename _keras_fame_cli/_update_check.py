@@ -47,14 +47,8 @@ def objections(present: Path, draft: Path, tables: "Sequence[TrainingTable]") ->
     models = TableRunner(present), TableRunner(draft)
     for position, table in enumerate(tables):
         old, new = (model.spec.targets[position] for model in models)
-        pairs = zip(old.classes or (), new.classes or (), strict=False)
-        for index, (then, now) in enumerate(pairs):
-            if then != now:
-                yield (
-                    f"For {quoted(table.target.name)}, the new model has {quoted(now)} at position "
-                    f"{index} of its probabilities, where clients read {quoted(then)}."
-                )
-                break
+        if move := _moved_class(old.classes or (), new.classes or ()):
+            yield f"For {quoted(table.target.name)}, the new model {move}."
         if not (old.promise and new.promise):
             continue
         rows, follows_change = np.flatnonzero(table.target.notna()), False
@@ -110,6 +104,16 @@ def weakness(
             f"explains far less: it removes {1 - left:.0%} of a guess's loss, where the present "
             f"one removed {1 - was_left:.0%}"
         )
+    return None
+
+
+def _moved_class(old: Sequence[str], new: Sequence[str]) -> str | None:
+    from keras_fame_runtime.internal import quoted
+
+    for index, (then, now) in enumerate(zip(old, new, strict=False)):
+        if then != now:
+            place = f"position {index} of its probabilities"
+            return f"has {quoted(now)} at {place}, where clients read {quoted(then)}"
     return None
 
 

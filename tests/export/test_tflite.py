@@ -418,3 +418,14 @@ def test_contrast_normalization_and_whitening_ship_in_both_formats(tmp_path):
     assert keras_fame.export.to_saved_model(model, tmp_path, sample=x).error < 1e-5
     result = to_tflite(model, tmp_path / "m.tflite", "int8", x)
     assert share_of_spread(run(result, inputs=x)["outputs"], model(x)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("history", "version"), [({"even": False}, 1), ({"even": True}, 2), ({"closed": [[0, 9]]}, 2)]
+)
+def test_lags_that_an_earlier_runner_would_build_otherwise_raise_the_format(
+    history, version, tmp_path
+):
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(1)])
+    result = to_tflite(model, tmp_path / "model.tflite", metadata={"history": history})
+    assert result.manifest["format_version"] == version
