@@ -24,9 +24,10 @@ __all__ = [
 __version__ = "0.2.0"
 
 if keras.backend.backend() == "tensorflow":
+    from keras_fame import percolation
     from keras_fame.percolation import PercolativeModel
 
-    __all__ += ["PercolativeModel", "compare"]
+    __all__ += ["PercolativeModel", "compare", "percolation"]
 
 _LOADED_ON_FIRST_USE = ("comparison", "distribute", "export", "tabular", "tuning")
 

@@ -9,11 +9,12 @@ from keras_fame._types import Nest
 
 
 def label_masks(has_label: Nest, y: Nest) -> list[np.ndarray]:
-    """Return a mask for each entry of `y`. Where `has_label` has none, every row is labelled."""
+    """Return the rows with any label, for each entry of `y`. Without a `has_label`, that is all."""
     every = np.ones(len(keras.tree.flatten(y)[0]), bool)
     names = y if isinstance(y, Mapping) else [None]
     masks = [has_label.get(name) if isinstance(has_label, Mapping) else has_label for name in names]
-    return [every if mask is None else np.ravel(mask).astype(bool) for mask in masks]
+    flags = [np.reshape(every if mask is None else mask, (len(every), -1)) for mask in masks]
+    return [np.count_nonzero(steps, axis=1) > 0 for steps in flags]
 
 
 def hold_out(

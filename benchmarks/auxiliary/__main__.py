@@ -20,28 +20,20 @@ from benchmarks._estimators import fitted
 from benchmarks.auxiliary import peers
 from benchmarks.auxiliary.tasks import REAL, SYNTHETIC, Split, draw
 from keras_fame import PercolativeModel
+from keras_fame.percolation import PaperModel
 from keras_fame.tabular import FaMeClassifier, FaMeRegressor
 from keras_fame.tabular._fitting import Job
 from keras_fame.tabular._training.network import fit_network
 from keras_fame.tabular._training.table import Table
 from keras_fame.tabular._training.traces import Traces
 
-LITERAL = {
-    "normalize_losses": False,
-    "selection_trains_head": False,
-    "correlation_weight": 1,
-    "gate_cost": 0,
-    "main_dropout": 0,
-    "distillation_weight": 0,
-    "adversarial_step": 0,
-}
 ABLATIONS = {
     "Defaults": {},
     "Simple gradient": {"selection": "simple_gradient"},
-    "Robust selection": {"robust_selection": True},
+    "No alignment": {"correlation_weight": 0},
     "No selection": {"selection": None},
     "No FaMe": {"noise_stddev": 0},
-    "Paper's procedure": LITERAL,
+    "Paper's procedure": {"kind": PaperModel},
 }
 
 
@@ -66,7 +58,10 @@ def network(split: Split, seed: int, ablation: str) -> dict:
     settings, changes = recipe.network_settings(len(split.y)), dict(ABLATIONS[ablation])
     settings = settings.changed({key: changes.pop(key) for key in vars(settings) if key in changes})
 
-    def changed(*networks, **arguments) -> PercolativeModel:
+    def changed(*networks, percolative_network, **arguments) -> PercolativeModel:
+        networks = (*networks, None, percolative_network)
+        if "kind" in changes:
+            return changes["kind"](*networks, seed=seed)
         return PercolativeModel(*networks, **arguments | changes)
 
     with mock.patch(f"{fit_network.__module__}.PercolativeModel", changed):

@@ -24,10 +24,8 @@ from benchmarks._common import Results, markdown_table
 
 CLASSES, LABELS_PER_CLASS = 10, 25
 BATCH, EPOCHS, SHIFT = 64, 100, 2
-PRETRAINING = 10
 FEATURE_SCALE = 0.2
 RATES = {0: 0, 5: 0.01, EPOCHS: 0}
-AUXILIARY_RATES = {0: 0.008, PRETRAINING: 0, PRETRAINING + 5: 0.005, EPOCHS: 0}
 """The learning rate at these epochs. It is linear between them."""
 
 
@@ -56,6 +54,7 @@ def trunk() -> keras.Model:
         model.add(layers.ReLU())
     model.add(layers.Flatten())
     model.add(layers.Dense(48, kernel_initializer="zeros"))
+    model.add(layers.Rescaling(FEATURE_SCALE))
     return model
 
 
@@ -78,11 +77,9 @@ def batches(x: dict[str, Any], y: np.ndarray, order: Any, seed: int) -> Any:
     return order.batch(BATCH, drop_remainder=True).map(batch)
 
 
-def fitted(
-    model: keras.Model, loss: type, data: Any, steps: int, rates: dict[int, float]
-) -> keras.Model:
+def fitted(model: keras.Model, loss: type, data: Any, steps: int) -> keras.Model:
     def rate(epoch: int, _: float) -> float:
-        return float(np.interp(epoch + 0.5, list(rates), list(rates.values())))
+        return float(np.interp(epoch + 0.5, list(RATES), list(RATES.values())))
 
     model.compile(keras.optimizers.AdamW(weight_decay=0.05), loss(from_logits=True))
     model.fit(
@@ -100,10 +97,9 @@ def supervised(
     images: np.ndarray, targets: np.ndarray, pool: np.ndarray, steps: int, seed: int
 ) -> keras.Model:
     data = batches({"main": images}, targets.astype("float32"), endless(pool, seed), seed)
-    stack = [trunk(), layers.Rescaling(FEATURE_SCALE), layers.Dense(CLASSES)]
-    model = keras.Sequential([keras.Input((32, 32, 3)), *stack])
+    model = keras.Sequential([trunk(), layers.Dense(CLASSES)])
     loss = keras.losses.CategoricalCrossentropy
-    return fitted(model, loss, data.map(lambda x, y: (x["main"], y)), steps, RATES)
+    return fitted(model, loss, data.map(lambda x, y: (x["main"], y)), steps)
 
 
 def alone(rows: Rows, steps: int, seed: int) -> keras.Model:
@@ -127,22 +123,16 @@ def teacher_labelling(rows: Rows, steps: int, seed: int) -> keras.Model:
 
 def auxiliary(rows: Rows, steps: int, seed: int) -> keras.Model:
     x = {"main": rows.images, "aux": rows.embeddings, "has_label": rows.has_label}
-    labelled, others = endless(rows.has_label, seed), endless(~rows.has_label, seed)
-    mixed = tf.data.Dataset.sample_from_datasets([labelled, others], [0.25, 0.75], seed)
-    order = mixed.take(PRETRAINING * (steps // EPOCHS) * BATCH).concatenate(others)
-    model = keras_fame.PercolativeModel(
-        trunk(),
-        layers.Dense(CLASSES),
-        aux_network=layers.Dropout(0.5),
-        percolative_network=layers.Rescaling(FEATURE_SCALE),
-        selection=None,
-        seed=seed,
-        phase_fractions=(PRETRAINING, 0, 0, EPOCHS - PRETRAINING),
-        adversarial_step=0,
-        main_dropout=1,
+    model = keras_fame.PercolativeModel(trunk(), layers.Dense(CLASSES), selection=None, seed=seed)
+    labelled, every = endless(rows.has_label, seed), endless(np.ones_like(rows.has_label), seed)
+    mixed = tf.data.Dataset.sample_from_datasets([labelled, every], [0.4, 0.6], seed)
+    data = batches(
+        x,
+        rows.labels,
+        mixed.take(steps // 3 * BATCH).concatenate(every),
+        seed,
     )
-    loss = keras.losses.SparseCategoricalCrossentropy
-    return fitted(model, loss, batches(x, rows.labels, order, seed), steps, AUXILIARY_RATES)
+    return fitted(model, keras.losses.SparseCategoricalCrossentropy, data, steps)
 
 
 def shuffled(rows: Rows, steps: int, seed: int) -> keras.Model:

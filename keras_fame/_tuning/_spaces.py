@@ -54,22 +54,26 @@ def adversarial_step(hp: HyperParameters) -> float:
     return _choice(hp, "adversarial_step", 0, [0.02, 0.035])
 
 
-def percolation(hp: HyperParameters) -> dict[str, Any]:
-    """Return arguments for `PercolativeModel`."""
+def percolation(hp: HyperParameters, inputs: Any) -> dict[str, Any]:
+    """Return arguments for `PercolativeModel`, given the main network's inputs if it has any."""
+    from keras_fame.percolation.internal import RULES, STEP_ON_TABLES, default_step
+
     model_class = keras_fame.PercolativeModel
 
-    def around_default(name: str, *multiples: float) -> float:
-        default = _default(model_class, name)
+    def around_default(owner: type, name: str, *multiples: float) -> float:
+        default = _default(owner, name)
         return _choice(hp, name, default, [default * multiple for multiple in multiples])
 
-    rules = ["natural_gradient", "simple_gradient", "none"]
-    rule = hp.Choice("selection", rules, default=_default(model_class, "selection"))
+    rule = hp.Choice("selection", [*RULES, "none"], default=_default(model_class, "selection"))
+    cost = around_default(RULES["natural_gradient"], "gate_cost", 1 / 3, 3)
+    step = default_step(inputs) if inputs else 0
     return {
-        "selection": None if rule == "none" else rule,
-        "gate_cost": around_default("gate_cost", 1 / 3, 3),
-        "correlation_weight": around_default("correlation_weight", 1 / 3, 3),
-        "distillation_weight": around_default("distillation_weight", 1 / 3, 3),
-        "adversarial_step": around_default("adversarial_step", 0, 2),
+        "selection": None if rule == "none" else RULES[rule](cost),
+        "correlation_weight": around_default(model_class, "correlation_weight", 0, 1 / 3, 3),
+        "distillation_weight": around_default(model_class, "distillation_weight", 1 / 3, 3),
+        "adversarial_step": _choice(
+            hp, "adversarial_step", step, [0, STEP_ON_TABLES, 2 * STEP_ON_TABLES]
+        ),
         "phase_fractions": tuple(
             _choice(hp, f"{phase}_fraction", share, [share / 2, share * 2])
             for phase, share in zip(_PHASES, _default(model_class, "phase_fractions"), strict=True)

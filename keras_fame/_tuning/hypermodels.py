@@ -117,7 +117,7 @@ class PercolativeHyperModel(BaseHyperModel):
                 stacklevel=1,
             )
         self._refuse_reused([main, *others])
-        settings = {"seed": seed, **_spaces.percolation(hp)}
+        settings = {"seed": seed, **_spaces.percolation(hp, getattr(main, "inputs", None))}
         return keras_fame.PercolativeModel(main, *others, **settings)
 
     @functools.cached_property

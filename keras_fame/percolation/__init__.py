@@ -8,6 +8,8 @@ if keras.backend.backend() != "tensorflow":
         f"importing Keras. Received: backend={keras.backend.backend()!r}"
     )
 
-from keras_fame.percolation._model import PercolativeModel
+from keras_fame.percolation._model import PercolativeModel as PercolativeModel
+from keras_fame.percolation._paper import PaperModel
+from keras_fame.percolation._selection import NaturalGradient, SimpleGradient
 
-__all__ = ["PercolativeModel"]
+__all__ = ["NaturalGradient", "PaperModel", "SimpleGradient"]

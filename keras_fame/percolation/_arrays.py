@@ -12,7 +12,8 @@ import tensorflow as tf
 from keras_fame._frames import as_array, is_sparse
 from keras_fame._labels import hold_out, label_masks
 from keras_fame._types import Nest, Tensor
-from keras_fame.percolation._batch import as_bundle, is_bundle, per_row
+from keras_fame.percolation._batch import as_bundle, is_bundle
+from keras_fame.percolation._masks import spread
 
 Rows = tuple[Nest, ...]
 """`(x, y)` or `(x, y, sample_weight)` as arrays, where `x` is a dict with the key "main"."""
@@ -33,6 +34,7 @@ def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
             f"Received: {type(y).__name__}"
         )
     x = dict(as_bundle(x))
+    refuse_ragged((x, y))
     mask = x.pop("has_label", None)
     x = keras.tree.map_structure(_as_array, keras.tree.lists_to_tuples(x))  # tf.data stacks lists.
     if mask is not None:
@@ -49,9 +51,33 @@ def read(x: Nest, y: Nest, sample_weight: Nest = None) -> Rows:
             "Every input needs the same, positive number of rows. Fill auxiliary values that "
             f"were not measured with NaN. Received row counts: {counts}"
         )
+    for name, target in rows[1].items() if isinstance(y, Mapping) else [(None, rows[1])]:
+        flags = x.get("has_label")
+        flags = flags.get(name) if isinstance(flags, Mapping) else flags
+        if flags is not None and flags.shape != target.shape[: flags.ndim]:
+            raise ValueError(
+                '"has_label" must hold one True or False for each row, or for each step of `y`. '
+                f"Received: the shape {flags.shape} for targets of shape {target.shape}"
+            )
     if mask is not None and all(map(np.all, keras.tree.flatten(x["has_label"]))):
         del x["has_label"]
     return rows
+
+
+def refuse_ragged(data: Nest) -> None:
+    """Refuse values or specs that hold sequences of unequal length."""
+
+    def is_ragged(leaf: Nest) -> bool:
+        if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+            return len({np.shape(row) for row in leaf.flat}) > 1
+        return isinstance(leaf, tf.RaggedTensor | tf.RaggedTensorSpec)
+
+    if any(map(is_ragged, keras.tree.flatten(data))):
+        raise ValueError(
+            "The sequences are ragged. Pad them to one length, with `keras.utils.pad_sequences` or "
+            "a dataset's `padded_batch`, and mask the padding with `Embedding(mask_zero=True)` or "
+            '`Masking`. Pad "aux" with NaN.'
+        )
 
 
 def _is_by_position(y: Nest, x: Nest) -> bool:
@@ -97,13 +123,13 @@ class _Pool(NamedTuple):
     owner: int = _SHARED
 
 
-def _pools(masks: list[np.ndarray], batch_size: int) -> list[_Pool]:
+def _pools(masks: list[np.ndarray], batch_size: int, least_labelled: float) -> list[_Pool]:
     has_label = np.any(masks, axis=0)
     labelled = batch_size
     if not has_label.any():
         labelled = 0
     elif not has_label.all():
-        share = max(has_label.mean(), 0.5)
+        share = max(has_label.mean(), least_labelled)
         labelled = max(min(math.ceil(batch_size * share), batch_size - 1), 1)
     # A rare output gets further rows. Their other labels are hidden, or they would count too often.
     least, further = labelled // (2 * len(masks)), []
@@ -117,52 +143,57 @@ def _pools(masks: list[np.ndarray], batch_size: int) -> list[_Pool]:
     return [pool for pool in pools + further if pool.size]
 
 
-def balanced(rows: Rows, batch_size: int, steps: int, seed: int | None) -> tf.data.Dataset:
-    """Return an epoch of full batches, at least half of each labelled if any row is.
+def balanced(
+    rows: Rows,
+    batch_size: int,
+    steps: int,
+    seed: int | None,
+    least_labelled: Callable[[], float] = lambda: 0.5,
+) -> tf.data.Dataset:
+    """Return an epoch of full batches, each with its share of labelled rows.
 
     Labelled and unlabelled rows cycle separately, reshuffled for every pass unless `seed` is None.
+    `least_labelled` is asked at the start of each epoch.
     """
-    pools = _pools(masks(rows), batch_size)
-    # Replicas split a batch into runs, and each should get both kinds of row.
-    places = [np.arange(pool.size) / pool.size for pool in pools]
-    interleaved = np.argsort(np.concatenate(places), kind="stable")
-    owners = np.repeat([pool.owner for pool in pools], [pool.size for pool in pools])[interleaved]
+    labels, epochs = masks(rows), itertools.count()
 
-    # Dataset.random and shuffle would mix in TensorFlow's global seed.
-    keys = itertools.count((seed or 0) * 2**20)
+    def draw() -> tuple[np.ndarray, np.ndarray]:
+        """Return an epoch's row numbers, and the owner of each place in a batch."""
+        pools, drawn = _pools(labels, batch_size, least_labelled()), []
+        random = np.random.default_rng([(seed or 0) % 2**32, next(epochs)])
+        for pool, count, _ in pools:
+            passes = np.tile(pool, (math.ceil(steps * count / len(pool)), 1))
+            order = passes if seed is None else random.permuted(passes, axis=1)
+            drawn.append(order.ravel()[: steps * count].reshape(steps, count))
+        # Replicas split a batch into runs, and each should get both kinds of row.
+        places = [np.arange(pool.size) / pool.size for pool in pools]
+        interleaved = np.argsort(np.concatenate(places), kind="stable")
+        owners = np.repeat([pool.owner for pool in pools], [pool.size for pool in pools])
+        return np.hstack(drawn)[:, interleaved].astype("int64"), owners[interleaved].astype("int64")
 
-    def next_key() -> np.int64:
-        return np.int64(next(keys))
+    tensors = keras.tree.map_structure(tf.constant, rows)
+    has_owners = len(labels) > 1 and "has_label" in rows[0]
+
+    def batch(index: Tensor, owners: Tensor) -> Nest:
+        x, *rest = tf.nest.map_structure(lambda tensor: tf.gather(tensor, index), tensors)
+        if has_owners and isinstance(flags := x["has_label"], Mapping):
+            x["has_label"] = {}
+            for number, name in enumerate(rows[1]):
+                own = (owners == _SHARED) | (owners == number)
+                flag = flags.get(name, own)
+                x["has_label"][name] = flag & spread(own, flag)
+        return x, *rest
 
     @tf.autograph.experimental.do_not_convert
     def epoch(_: Tensor) -> tf.data.Dataset:
-        key = tf.reshape(tf.numpy_function(next_key, [], tf.int64), ())
-        drawn = []
-        for number, (pool, count, _) in enumerate(pools):
-            shape = (math.ceil(steps * count / len(pool)), len(pool))
-            order = tf.broadcast_to(tf.range(len(pool)), shape)
-            if seed is not None:
-                order = tf.argsort(tf.random.stateless_uniform(shape, [key, number]))
-            positions = tf.reshape(tf.reshape(order, [-1])[: steps * count], (steps, count))
-            drawn.append(tf.gather(pool, positions))
-        index = tf.gather(tf.concat(drawn, axis=1), interleaved, axis=1)
-        return tf.data.Dataset.from_tensor_slices(index)
-
-    tensors = keras.tree.map_structure(tf.constant, rows)
-
-    @tf.autograph.experimental.do_not_convert
-    def batch(index: Tensor) -> Nest:
-        x, *rest = tf.nest.map_structure(lambda tensor: tf.gather(tensor, index), tensors)
-        if (owners != _SHARED).any():
-            x["has_label"] = {
-                name: x["has_label"].get(name, True) & np.isin(owners, (_SHARED, number))
-                for number, name in enumerate(rows[1])
-            }
-        return x, *rest
+        index, owners = tf.numpy_function(draw, [], [tf.int64, tf.int64])
+        owners = tf.reshape(owners, (batch_size,))
+        indices = tf.data.Dataset.from_tensor_slices(tf.reshape(index, (steps, batch_size)))
+        return tf.data.Dataset.zip(indices, tf.data.Dataset.from_tensors(owners).repeat())
 
     indices = tf.data.Dataset.range(1).flat_map(epoch)
     indices = indices.apply(tf.data.experimental.assert_cardinality(steps))
-    return _without_autotuning(indices.map(batch))
+    return _without_autotuning(indices.map(tf.autograph.experimental.do_not_convert(batch)))
 
 
 def with_numeric_flags(data: Nest) -> Nest:
@@ -201,7 +232,7 @@ def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) ->
             weight = tf.where(classes == float(label), float(value), weight)
         if "has_label" in as_bundle(x):  # A teacher's answer must not be weighed by a placeholder.
             has_label = tf.cast(x["has_label"], "bool")
-            weight = tf.where(per_row(has_label, weight), weight, 1.0)
+            weight = tf.where(spread(has_label, weight), weight, 1.0)
         return x, y, weight
 
     return dataset.map(weigh)
@@ -216,9 +247,11 @@ def _each(convert: Callable[[Nest], Nest], values: Nest) -> Nest:
 
 def _as_mask(values: Nest) -> np.ndarray:
     mask = as_array(values)
-    if mask.size != len(np.atleast_1d(mask)) or not np.isin(mask, (0, 1)).all():
-        raise ValueError('"has_label" must hold one True or False for each row.')
-    return mask.reshape(-1).astype(bool)
+    if not mask.ndim or not np.isin(mask, (0, 1)).all():
+        raise ValueError('"has_label" must hold one True or False for each row, or for each step.')
+    while mask.ndim > 1 and mask.shape[-1] == 1:
+        mask = mask[..., 0]
+    return mask.astype(bool)
 
 
 def _as_array(values: Nest) -> np.ndarray:

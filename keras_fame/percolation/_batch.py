@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_fame._types import Nest, Tensor
+from keras_fame.percolation._masks import mask_of, product, row_sums, spread
 from keras_fame.percolation._outputs import Output, check_names
 
 KEYS = ("main", "aux", "has_label", "teacher")
@@ -53,8 +54,10 @@ class Batch:
             own, weight = ops.convert_to_tensor(output.of(y)), output.of(sample_weight)
             has_label, answers = output.of(x.get("has_label")), output.of(x.get("teacher"))
             if has_label is not None:
-                has_label = ops.reshape(ops.cast(has_label, "bool"), (-1,))
-                own = tf.where(per_row(has_label, own), own, tf.ones_like(own))
+                has_label = ops.cast(has_label, "bool")
+                while len(has_label.shape) > 1 and has_label.shape[-1] == 1:
+                    has_label = has_label[..., 0]
+                own = tf.where(spread(has_label, own), own, tf.ones_like(own))
             if answers is not None:
                 answers = ops.cast(answers, "float32")
             expects_labels = output.name not in unlabelled
@@ -70,12 +73,18 @@ class Batch:
         """1.0 for each row with any label and 0.0 for the others."""
         return reduce(ops.maximum, (target.labelled for target in self.targets))
 
+    def task_losses(self, model: keras.Model, prediction: Nest) -> dict["Target", Tensor]:
+        """Return each output's compiled loss without the layers' own, as on a single replica."""
+        losses = {target: target.loss(self.main, prediction) for target in self.targets}
+        first = self.targets[0]
+        if first.output.scorer is model and first.expects_labels and model.losses:
+            losses[first] -= layer_losses(model)
+        return losses
+
     def task_loss(self, model: keras.Model, prediction: Nest) -> Tensor:
         """Return the compiled loss and the layers' own, as on a single replica."""
-        loss = total(self.targets, lambda target: target.loss(self.main, prediction))
-        first = self.targets[0]
-        has_layer_losses = first.output.scorer is model and first.expects_labels
-        return loss if has_layer_losses else loss + layer_losses(model)
+        losses = self.task_losses(model, prediction)
+        return total(self.targets, losses.__getitem__) + layer_losses(model)
 
     def row_losses(self, prediction: Nest) -> Tensor:
         """Return each row's part of the compiled loss, on the scale of their mean."""
@@ -105,9 +114,9 @@ class Target:
 
     Attributes:
         output: Which one.
-        y: The targets, with a harmless value in the rows that have no label.
+        y: The targets, with a harmless value where there is no label.
         sample_weight: The user's weights, or `None`.
-        has_label: One boolean for each row, or `None` if all have a label.
+        has_label: One boolean for each row or step, or `None` if all have a label.
         answers: Another model's answers, with NaN where it gave none, or `None`.
         expects_labels: False if no row of this `fit` has a label.
     """
@@ -124,85 +133,86 @@ class Target:
         return ops.shape(self.y)[0]
 
     @cached_property
-    def labelled(self) -> Tensor:
-        """1.0 for each row with a label and 0.0 for the others."""
+    def known(self) -> Tensor:
+        """1.0 for each row or step with a label and 0.0 for the others."""
         if self.has_label is None:
             return ops.ones((self.rows,), "float32")
         return ops.cast(self.has_label, "float32")
 
     @cached_property
+    def labelled(self) -> Tensor:
+        """1.0 for each row with any label and 0.0 for the others."""
+        return tf.sign(row_sums(self.known))
+
+    @cached_property
     def answered(self) -> Tensor:
-        """1.0 for each row with any answer and 0.0 for the others."""
-        axes = list(range(1, len(self.answers.shape)))
-        return tf.cast(tf.reduce_any(tf.math.is_finite(self.answers), axes), "float32")
+        """1.0 for each row or step with any answer and 0.0 for the others."""
+        given = tf.cast(tf.math.is_finite(self.answers), "float32")
+        return tf.reduce_max(given, self.output.divergence.axis) if len(given.shape) > 1 else given
 
     @cached_property
     def answer_weight(self) -> Tensor:
-        """Return the user's weights in the rows with an answer and 1 in the others, or `None`."""
+        """Return the user's weights where there is an answer and 1 elsewhere, or `None`."""
         if self.sample_weight is None:
             return None
         weight = ops.cast(self.sample_weight, "float32")
-        return tf.where(per_row(self.answered > 0, weight), weight, 1.0)
+        answered = self.answered if len(weight.shape) > 1 else row_sums(self.answered)
+        return tf.where(spread(answered, weight) > 0, weight, 1.0)
 
-    @cached_property
-    def loss_weight(self) -> Tensor:
-        """Return weights under which a mean over all rows is a mean over the labelled ones."""
-        share = ops.divide_no_nan(self.labelled, ops.mean(self.labelled))
-        if self.sample_weight is None:
-            return share
-        weight = ops.cast(self.sample_weight, "float32")
-        return ops.where(per_row(share > 0, weight), weight * per_row(share, weight), 0)
+    def count(self, prediction: Nest) -> Tensor:
+        """Return the labelled rows or steps, by which a batch weighs in a mean over batches."""
+        return tf.reduce_sum(self._counted(self.output.of(prediction)))
 
-    def loss(self, main: Nest, prediction: Nest) -> Tensor:
-        """Return the scorer's loss on the labelled rows, as on a single replica."""
+    def loss(self, main: Nest, prediction: Nest, scale: Tensor = None) -> Tensor:
+        """Return the scorer's loss on the labels, as on a single replica. `scale` weighs rows."""
         if not self.expects_labels:
             return tf.zeros(())
-        weight = self.sample_weight if self.has_label is None else self.loss_weight
-        return self._loss(main, prediction, weight)
+        y, prediction, model = self.y, self.output.of(prediction), self.output.scorer
+        weight = None if self.sample_weight is None else ops.cast(self.sample_weight, "float32")
+        if self.has_label is not None:
+            counted = self._counted(prediction)
+            y, prediction = _with_stand_ins(counted, y, prediction)
+            share = ops.divide_no_nan(counted, ops.mean(counted))
+            if weight is not None:
+                weight = product(weight, tf.ones_like(share))
+                share = tf.math.multiply_no_nan(weight, spread(share, weight))
+            weight = share
+        if weight is not None or scale is not None:
+            # Keras does not spread a row's weight over that row's steps or pixels.
+            reduced_axes = len(keras.tree.flatten(getattr(model.loss, "axis", -1)))
+            weight = product(weight, scale)
+            missing = len(prediction.shape) - reduced_axes - len(weight.shape)
+            weight = weight[(..., *[None] * missing)] if missing > 0 else weight
+        return tf.cast(model.compute_loss(main, y, prediction, weight), "float32") * replicas()
 
     def row_losses(self, main: Nest, prediction: Nest) -> Tensor:
         if not self.expects_labels:
             return ops.zeros((self.rows,), "float32")
         # Keras hands out only the reduced loss, but a row's part is the slope along its weight.
-        weight, scale = self.loss_weight, ops.ones((self.rows,), "float32")
+        scale = ops.ones((self.rows,), "float32")
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(scale)
-            loss = self._loss(main, prediction, weight * per_row(scale, weight))
+            loss = self.loss(main, prediction, scale)
         return tape.gradient(loss, scale) * ops.cast(self.rows, "float32")
 
-    @cached_property
-    def _stand_ins(self) -> tuple[Tensor, Tensor]:
-        """Return the labelled row that stands in for each row, and its target.
-
-        Keras counts padding, and losses such as Dice pool the rows, before weights apply. So the
-        unlabelled rows become copies of the labelled ones, taken in turn.
-        """
-        labels = tf.cast(self.has_label, "int32")
-        turn = tf.cumsum(1 - labels) % tf.maximum(tf.reduce_sum(labels), 1)
-        copied = tf.gather(tf.math.top_k(self.labelled, self.rows).indices, turn)
-        source = tf.where(self.has_label, tf.range(self.rows), copied)
-        return source, tf.gather(self.y, source)
-
-    def _loss(self, main: Nest, prediction: Nest, weight: Tensor) -> Tensor:
-        y, prediction, model = self.y, self.output.of(prediction), self.output.scorer
-        if self.has_label is not None:
-            source, y = self._stand_ins
-            prediction = _TakeRows()([prediction, source])
-        if weight is not None and len(weight.shape) == 1:
-            # Keras does not spread a row's weight over that row's steps or pixels.
-            reduced_axes = len(keras.tree.flatten(getattr(model.loss, "axis", -1)))
-            weight = ops.reshape(weight, (-1, *[1] * (len(prediction.shape) - reduced_axes - 1)))
-        loss = model.compute_loss(main, y, prediction, weight)
-        return tf.cast(loss, "float32") * replicas()
+    def _counted(self, prediction: Tensor) -> Tensor:
+        """Return 1.0 for the rows or steps that have a label and are no padding."""
+        return product(self.known, mask_of(prediction))
 
     def scored(self, prediction: Nest) -> tuple[Tensor, ...]:
-        """Return the labelled rows' targets, predictions and weights."""
-        values = (self.y, self.output.of(prediction), self.sample_weight)
-        if self.has_label is None:
-            return values
-        # Weights would not do: Keras passes them to `weighted_metrics` only.
-        keep = tf.where(self.has_label)[:, 0]
-        return tuple(v if v is None else _TakeRows()([v, keep]) for v in values)
+        """Return the targets, predictions and weights of the labels, without padding.
+
+        Weights would not do, since Keras passes them to `weighted_metrics` only. Nor would a mask,
+        which metrics such as AUC ignore.
+        """
+        y, prediction, weight = self.y, self.output.of(prediction), self.sample_weight
+        if self.has_label is None and mask_of(prediction) is None:
+            return y, prediction, weight
+        counted = self._counted(prediction)
+        if weight is not None:
+            weight = product(ops.cast(weight, "float32"), tf.ones_like(counted))
+        keep = tf.where(counted > 0)
+        return tuple(v if v is None else tf.gather_nd(v, keep) for v in (y, prediction, weight))
 
 
 def layer_losses(model: keras.Model) -> Tensor:
@@ -210,21 +220,17 @@ def layer_losses(model: keras.Model) -> Tensor:
     return sum((ops.sum(ops.cast(loss, "float32")) for loss in model.losses), tf.zeros(()))
 
 
-def per_row(values: Tensor, like: Tensor) -> Tensor:
-    """Return one value for each row in a shape that broadcasts against `like`."""
-    if len(values.shape) == len(like.shape) == 1:
-        return values
-    return tf.reshape(values, (-1, *[1] * (len(like.shape) - 1)))
+def _with_stand_ins(counted: Tensor, *tensors: Tensor) -> list[Tensor]:
+    """Replace the rows or steps that do not count by copies of those that do, taken in turn.
 
-
-class _TakeRows(keras.layers.Layer):
-    """`tf.gather` as a layer, so that a padding mask follows the rows."""
-
-    def __init__(self) -> None:
-        super().__init__(autocast=False, name="take_rows")
-
-    def call(self, inputs: list[Tensor]) -> Tensor:
-        return tf.gather(*inputs)
-
-    def compute_mask(self, inputs: list[Tensor], mask: list[Tensor]) -> Tensor:
-        return None if mask[0] is None else tf.gather(mask[0], inputs[1])
+    Losses such as Dice pool the rows before weights apply.
+    """
+    rank, flat = len(counted.shape), tf.reshape(tf.cast(counted, "int32"), (-1,))
+    turn = tf.cumsum(1 - flat) % tf.maximum(tf.reduce_sum(flat), 1)
+    copied = tf.gather(tf.math.top_k(flat, tf.size(flat)).indices, turn)
+    source = tf.where(flat > 0, tf.range(tf.size(flat)), copied)
+    if rank == 1:
+        return [tf.gather(tensor, source) for tensor in tensors]
+    places = tf.transpose(tf.unravel_index(source, tf.shape(counted)))
+    places = tf.reshape(places, [*tf.unstack(tf.shape(counted)), rank])
+    return [tf.gather_nd(tensor, places) for tensor in tensors]

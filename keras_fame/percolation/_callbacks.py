@@ -1,33 +1,58 @@
 """The callbacks that `PercolativeModel.fit` adds around the user's."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from keras_fame.percolation._phases import Parts
+from keras_fame.percolation._progress import Progress
 from keras_fame.percolation._schedule import PERCOLATION
+from keras_fame.percolation._step import TrainingLogs
 
 
 class PhaseDriver(keras.callbacks.Callback):
-    """Moves the schedule on. It runs first, so a checkpoint holds the state after its epoch."""
+    """Moves the schedule on, and adds what is logged once an epoch.
 
-    def __init__(self, parts: Parts) -> None:
+    It runs first, so a checkpoint holds the state after its epoch.
+    """
+
+    def __init__(
+        self,
+        parts: Parts,
+        terms: TrainingLogs,
+        score_teacher: Callable[[], dict[str, float]] | None,
+    ) -> None:
         super().__init__()
-        self.parts = parts
+        self.parts, self.terms, self.score_teacher = parts, terms, score_teacher
+        self._means: dict[str, float] = {}
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._means = self._means or self.terms.means()  # Validation resets every metric.
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         schedule = self.parts.schedule
+        self._means = {}
         if self.params.get("steps"):
             schedule.steps_per_epoch.assign(self.params["steps"])
-        # A step count above zero means a resumed epoch, whose teacher is in the checkpoint.
-        starts = schedule.epochs_before(PERCOLATION) == 0 and schedule.step.numpy() == 0
-        if starts and self.parts.teacher.built:
-            self.parts.teacher.learn(self.parts.network)
+        self.parts.teacher.start_from(self.parts.network)
         self.model.make_train_function()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        open_gates = float(self.model.selected_aux.sum())
+        logs.update(
+            self._means or self.terms.means(),
+            phase=float(self.parts.schedule.phase()),
+            open_gates=open_gates,
+            aux_weight=float(self.parts.judge.trust()) if open_gates else 0.0,
+        )
         self.parts.schedule.finish_epoch()
+        if self.parts.settings.selection is not None:
+            names, theta = self.model.gate_names, self.model.gate_probabilities.tolist()
+            logs.update({f"gate/{name}": p for name, p in zip(names, theta, strict=True)})
+        if self.score_teacher is not None and "val_loss" in logs:
+            logs.update({f"val_teacher_{key}": v for key, v in self.score_teacher().items()})
 
     def on_train_end(self, logs: Any = None) -> None:
         if not self.model.percolated:
@@ -65,7 +90,9 @@ class AfterPercolation(keras.callbacks.CallbackList):
             logs["learning_rate"] = float(self.model.optimizer.learning_rate)
 
 
-def around(callbacks: Any, parts: Parts) -> list[keras.callbacks.Callback]:
+def around(
+    callbacks: Any, driver: PhaseDriver, verbose: int | str
+) -> list[keras.callbacks.Callback]:
     """Return the user's callbacks behind the driver, with those that judge a metric held back."""
     if isinstance(callbacks, keras.callbacks.CallbackList):
         callbacks = callbacks.callbacks
@@ -74,4 +101,6 @@ def around(callbacks: Any, parts: Parts) -> list[keras.callbacks.Callback]:
         return hasattr(callback, "monitor") and getattr(callback, "save_best_only", True)
 
     given = keras.tree.flatten(callbacks or [])
-    return [PhaseDriver(parts), *(AfterPercolation(c) if judges(c) else c for c in given)]
+    if verbose != 0 and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in given):
+        given.append(Progress())
+    return [driver, *(AfterPercolation(c) if judges(c) else c for c in given)]

@@ -48,7 +48,7 @@ def _check_keys(keys: list[Any], main: Nest, must_be_wrapped: bool) -> None:
 
 def check_same_aux(known: Nest, given: Nest) -> None:
     def widths(aux: Nest) -> Nest:
-        return keras.tree.map_structure(lambda z: z.shape[-1] or 1, aux)
+        return keras.tree.map_structure(lambda z: z.shape[-1] if len(z.shape) > 1 else 1, aux)
 
     if widths(known) != widths(given):
         raise ValueError(

@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -20,7 +20,6 @@ from keras_fame.percolation._judge import LEAST_DISTINCT_ROWS
 from keras_fame.percolation._outputs import Output, check_names
 
 _INSPECTED_AT_ONCE = 8192
-_VALIDATED = ("main", "has_label")
 
 
 class TrainingData:
@@ -31,14 +30,22 @@ class TrainingData:
         steps: The batches in an epoch. For a dataset, `inspect` counts them.
         labelled_rows: How many rows have a label for each output, once `inspect` has run.
         answered_rows: Likewise, the rows with an answer from a teacher.
-        aux_patterns: Hashes of those rows' auxiliary input, up to as many as selection asks for.
+        aux_patterns: Hashes of the auxiliary input of those rows and of the others, up to as many
+            as a hold-out asks for.
+        validation_aux: The validation data's auxiliary input as symbolic tensors, or `None`.
         bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
         has_named_targets: Whether `y` or its mask is a dict, once `specs` has run.
         has_unlabelled_rows: Whether `x` has a "has_label", likewise.
     """
 
     def __init__(
-        self, x: Any, y: Any, seed: int, steps_per_call: int, options: dict[str, Any]
+        self,
+        x: Any,
+        y: Any,
+        seed: int,
+        steps_per_call: int,
+        least_labelled: Callable[[], float],
+        options: dict[str, Any],
     ) -> None:
         self.options = options = dict(options)
         self.steps = options["steps_per_epoch"]
@@ -49,7 +56,8 @@ class TrainingData:
         split, shuffle = options.pop("validation_split"), options.pop("shuffle")
         batch_size = check_count("batch_size", 32 if batch_size is None else batch_size)
         self._rows = None
-        self.aux_patterns: set[int] = set()
+        self.aux_patterns: tuple[set[int], set[int]] = set(), set()
+        _arrays.refuse_ragged(getattr(x, "element_spec", x))
         self.bare_keys = _bare_keys(x)
         if isinstance(x, tf.data.Dataset | keras.utils.PyDataset):
             if y is not None or sample_weight is not None or split:
@@ -64,14 +72,14 @@ class TrainingData:
             self._rows, one_pass = rows, math.ceil(_arrays.row_count(rows) / batch_size)
             if shuffle:
                 self.steps, options["steps_per_epoch"] = self.steps or one_pass, None
-                x = _arrays.balanced(rows, batch_size, self.steps, seed)
+                x = _arrays.balanced(rows, batch_size, self.steps, seed, least_labelled)
                 # Keras opens a finite dataset twice an epoch, which takes longer than ten small
                 # steps. But it overruns an endless one's epoch, unless whole calls fill that.
                 if self.steps % steps_per_call == 0:
                     x, options["steps_per_epoch"] = x.repeat(), self.steps
             else:
                 self.steps = options["steps_per_epoch"] = self.steps or one_pass
-                x = _arrays.balanced(rows, batch_size, 2 * one_pass, None).repeat()
+                x = _arrays.balanced(rows, batch_size, 2 * one_pass, None, least_labelled).repeat()
         else:
             raise TypeError(
                 'Pass {"main": ..., "aux": ...} with arrays, or a tf.data.Dataset or '
@@ -93,10 +101,14 @@ class TrainingData:
         validation = options["validation_data"]
         if isinstance(validation, tuple | list) and _arrays.is_array_input(validation[0]):
             size = options.pop("validation_batch_size") or batch_size
-            inputs = {k: v for k, v in as_bundle(validation[0]).items() if k in _VALIDATED}
+            inputs = {k: v for k, v in as_bundle(validation[0]).items() if k != "teacher"}
             validation = _arrays.in_order(_arrays.read(inputs, *validation[1:]), size)
         if isinstance(validation, tf.data.Dataset):
             options["validation_data"] = _arrays.with_numeric_flags(validation)
+        self.validation_aux = None
+        if isinstance(validation, tf.data.Dataset | keras.utils.PyDataset):
+            first = getattr(validation, "element_spec", None) or next(iter(validation))
+            self.validation_aux = as_bundle(first[0]).get("aux")
         options.update(x=x, shuffle=shuffle and not isinstance(x, tf.data.Dataset))
 
     def specs(self) -> dict[str, Nest]:
@@ -141,7 +153,8 @@ class TrainingData:
             _check_inputs(x)
             known = np.any([self._count(output, x, y, weight) for output in outputs], axis=0)
             if "aux" in x:
-                self._note_patterns(keras.tree.flatten(x["aux"]), np.flatnonzero(known))
+                for patterns, rows in zip(self.aux_patterns, (known, ~known), strict=True):
+                    _note_patterns(patterns, keras.tree.flatten(x["aux"]), np.flatnonzero(rows))
             yield x.get("aux")
         if not self.labelled_rows.total() and not self.answered_rows.total():
             raise ValueError(_NO_LABEL)
@@ -150,8 +163,9 @@ class TrainingData:
     def _count(self, output: Output, x: Nest, y: Nest, weight: Nest) -> np.ndarray:
         """Check and count one output's labels and answers. Return the rows with either."""
         y, answers = output.of(y), output.of(x.get("teacher"))
-        [has_label] = _arrays.masks(({"has_label": output.of(x.get("has_label"))}, y))
-        if _not_finite(y[has_label]):
+        flags = output.of(x.get("has_label"))
+        [has_label] = _arrays.masks(({"has_label": flags}, y))
+        if _not_finite(y if flags is None else y[flags]):
             key = "" if output.name is None else f"[{output.name!r}]"
             raise ValueError(
                 f"`y{key}` holds NaN or infinite values in labelled rows. Mark rows that have no "
@@ -169,12 +183,6 @@ class TrainingData:
         """An output's labels or, without any, its answers. Of several, the rarest weigh most."""
         counts = [count or self.answered_rows[name] for name, count in self.labelled_rows.items()]
         return round(statistics.harmonic_mean([count for count in counts if count]))
-
-    def _note_patterns(self, aux: list[np.ndarray], rows: np.ndarray) -> None:
-        for row in rows:
-            if len(self.aux_patterns) >= LEAST_DISTINCT_ROWS:
-                return
-            self.aux_patterns.add(hash(tuple(z[row].tobytes() for z in aux)))
 
     @property
     def is_in_memory(self) -> bool:
@@ -202,6 +210,13 @@ _NO_LABEL = (
     'No row has a label. Mark at least one as True in "has_label", or pass answers as "teacher".'
 )
 _NO_TARGETS = 'A dataset must yield tuples: ({"main": ..., "aux": ...}, targets).'
+
+
+def _note_patterns(patterns: set[int], aux: list[np.ndarray], rows: np.ndarray) -> None:
+    for row in rows:
+        if len(patterns) >= LEAST_DISTINCT_ROWS:
+            return
+        patterns.add(hash(tuple(z[row].tobytes() for z in aux)))
 
 
 def _bare_keys(x: Any) -> list[Any]:

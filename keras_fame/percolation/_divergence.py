@@ -8,6 +8,7 @@ import numpy as np
 from keras import losses, ops
 
 from keras_fame._types import Tensor
+from keras_fame.percolation._masks import mask_of, product, row_parts, spread
 
 _DISTANCES = (losses.MeanAbsoluteError, losses.Huber, losses.LogCosh)
 _DISTANCE_FUNCTIONS = (losses.mean_absolute_error, losses.huber, losses.get("log_cosh"))
@@ -41,24 +42,22 @@ class Divergence:
         elif loss in _DISTANCE_FUNCTIONS:
             self.distance = loss
 
-    def __call__(
-        self, teacher: Tensor, student: Tensor, temperature: float = 1.0, weight: Tensor = None
-    ) -> Tensor:
-        """Return one value for each row. A temperature below 1 sharpens the teacher's classes."""
+    def __call__(self, teacher: Tensor, student: Tensor, temperature: float = 1.0) -> Tensor:
+        """Return a value for each row or step. A temperature below 1 sharpens the teacher."""
         teacher, student = ops.cast(teacher, "float32"), ops.cast(student, "float32")
-        if self.is_entropy:
-            log_p, log_q = self._log(teacher, temperature), self._log(student)
-            values = ops.sum(ops.exp(log_p) * (log_p - log_q), axis=-1)
-        else:
-            values = self.distance(teacher, student)
-        if weight is not None:
-            rank = max(len(values.shape), len(weight.shape))
-            values = _with_rank(values, rank) * _with_rank(weight, rank)
-        return _row_means(values)
+        if not self.is_entropy:
+            return self.distance(teacher, student)
+        log_p, log_q = self._log(teacher, temperature), self._log(student)
+        return ops.sum(ops.exp(log_p) * (log_p - log_q), axis=-1)
+
+    def expected(self, prediction: Tensor) -> Tensor:
+        """Return a prediction's probabilities, or its numbers as they are."""
+        prediction = ops.cast(prediction, "float32")
+        return ops.exp(self._log(prediction)) if self.is_entropy else prediction
 
     def as_prediction(self, answers: Tensor, otherwise: Tensor) -> Tensor:
         """Return a teacher's answers as the model would output them, and `otherwise` for NaN."""
-        answers = _with_rank(answers, len(otherwise.shape))
+        answers = spread(answers, otherwise)
         given = ops.isfinite(answers)
         if self.is_entropy:
             answers = ops.clip(answers, 0, 1)
@@ -70,9 +69,12 @@ class Divergence:
 
     def spread(self, prediction: Tensor) -> Tensor:
         """Return the divergence from the batch's mean: what using the input is worth in loss."""
+        mask = mask_of(prediction)
         prediction = ops.stop_gradient(ops.cast(prediction, "float32"))
-        mean = ops.mean(prediction, axis=0, keepdims=True) + ops.zeros_like(prediction)
-        return ops.mean(self(prediction, mean))
+        counted = product(ops.ones_like(prediction), mask)
+        total, count = (ops.sum(v, axis=0, keepdims=True) for v in (counted * prediction, counted))
+        mean = ops.divide_no_nan(total, count) + ops.zeros_like(prediction)
+        return ops.sum(row_parts(self(prediction, mean), mask))
 
     def difficulty(self, prediction: Tensor) -> float:
         """Return a factor above 1 for many classes, of whose loss one column explains less."""
@@ -96,13 +98,3 @@ class Divergence:
             prediction = ops.moveaxis(prediction, self.axis, -1)
         logits = prediction if self.from_logits else ops.log(prediction + keras.config.epsilon())
         return ops.log_softmax(logits / temperature)
-
-
-def _with_rank(values: Tensor, rank: int) -> Tensor:
-    missing = rank - len(values.shape)
-    return values[(..., *[None] * missing)] if missing else values
-
-
-def _row_means(values: Tensor) -> Tensor:
-    axes = tuple(range(1, len(values.shape)))
-    return ops.mean(values, axis=axes) if axes else values

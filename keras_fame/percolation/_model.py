@@ -1,6 +1,6 @@
 """The model that runs percolative learning inside one `fit`."""
 
-import dataclasses
+import functools
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,13 +10,13 @@ import numpy as np
 
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _arrays, _callbacks, _checks, _columns, _data, _step
-from keras_fame.percolation._batch import Batch, as_bundle, is_bundle, layer_losses, replicas
+from keras_fame.percolation import _arrays, _callbacks, _checks, _columns, _data, _selection, _step
+from keras_fame.percolation._batch import Batch, as_bundle, layer_losses, replicas
 from keras_fame.percolation._judge import Judge
 from keras_fame.percolation._network import Branch, Network
 from keras_fame.percolation._one_class import warn_of_one_class
 from keras_fame.percolation._outputs import Output, named_outputs
-from keras_fame.percolation._phases import Parts, Stage
+from keras_fame.percolation._phases import Parts, Stage, Step, ask_teacher
 from keras_fame.percolation._schedule import (
     FINE_TUNING,
     PERCOLATION,
@@ -27,56 +27,52 @@ from keras_fame.percolation._schedule import (
 from keras_fame.percolation._settings import Settings
 from keras_fame.percolation._state import State
 from keras_fame.percolation._teacher import Teacher
+from keras_fame.percolation._teaching import Teaching
+from keras_fame.percolation._transfer import Transfer
+from keras_fame.transforms import collapse
 
 _NETWORKS = ("main_network", "head", "aux_network", "percolative_network")
-_INPUTS = ("main", "aux")
-_INITIAL_PROBABILITY = 0.35
+_LABELLED, _LABELLED_WHEN_TAUGHT = 0.5, 0.125
+"""The least share of a batch from arrays that has labels: usually, and once an auxiliary input has
+made a teacher whose answers are nearly as good."""
 
 
 @keras.saving.register_keras_serializable("keras_fame")
 class PercolativeModel(keras.Model):
     """Trains with auxiliary input, and predicts from the main input alone.
 
-    The model computes `head(percolative_network(main_network(x) + branch(z)))`. The first `fit`
-    divides its epochs among four phases: pre-training on `x` and `z`, selection of the columns of
-    `z`, percolation of what they taught into the main path, and fine-tuning on `x`. `evaluate`,
-    `predict` and validation never use `z`, and `keras_fame.collapse` removes the branch. The
-    networks are trained in place. It needs the TensorFlow backend.
+    It serves `head(main_network(x))`, and nothing else. The first `fit` divides its epochs among
+    four phases. In pre-training, the main network and a second tower on the auxiliary input `z`
+    learn the labels and each other's features. Selection closes the gates of the columns of `z`
+    that do not help. The two towers are then frozen as a teacher, whose answers the main network
+    learns while `z` fades out in percolation, and without `z` in fine-tuning. `evaluate` and
+    `predict` never use `z`. The networks are trained in place. It needs the TensorFlow backend.
 
-    Without `z` there is no branch: the model pre-trains, and then fine-tunes against its frozen
-    earlier self. With or without `z`, it can learn another model's answers.
+    Without `z` the model's earlier self is the teacher. With or without `z`, it can learn another
+    model's answers.
 
     Args:
         main_network: A model or layer from the main input to one tensor of features.
         head: A model or layer from features to one output, or to a dict of outputs by name. A
             Functional model's list of outputs becomes such a dict, by the names of their layers.
         aux_network: Takes the standardized, gated auxiliary input. Its output is projected to the
-            main features' width. The default is one FaMe layer.
-        percolative_network: Takes the summed features. The default is one FaMe layer of their
-            width; pass `keras.layers.Identity()` if `head` is already trained.
-        selection: `"natural_gradient"`, `"simple_gradient"`, or `None` to keep every column.
-        seed: An integer that makes gates, batches and the default networks repeatable.
+            main features' width. The default, one FaMe layer, suits columns; give signals and
+            images a network like the main one.
+        percolative_network: Optional layers between the features and `head`. They are served too.
+        selection: `"natural_gradient"`, `"simple_gradient"`, one of those rules from
+            `keras_fame.percolation` with settings of its own, or `None` to keep every column.
+        seed: An integer that makes gates, batches and the default `aux_network` repeatable.
         phase_fractions: Each phase's share of the first `fit`'s epochs, in any unit.
-        gate_cost: A column is kept if it explains more than about `gate_cost / labelled rows` of
-            the target, counting at most 1,000 rows, or twice that in a run that holds rows
-            out. Lower it to keep more columns.
-        correlation_weight: The weight of `CorrelationPenalty` during selection.
+        correlation_weight: How strongly the two towers' features are aligned, on all rows.
         distillation_weight: How strongly the predictions follow a teacher's: the answers passed
-            in, or the model's own with all auxiliary input. 0 leaves only the paper's feature loss.
+            in, or the model's own with all auxiliary input.
         adversarial_step: Each row's main input is moved uphill on the loss by this share of the
             distance to its nearest neighbour in the batch, and twice as far before percolation.
-            0 saves a pass.
-        main_dropout: The share of rows whose main features are hidden before percolation, so that
-            the auxiliary input has to explain them. With 1 and `selection=None`, that input
-            teaches alone in every row that has it.
+            With a step, a classifier also teaches itself on unlabelled rows. The default is 0.07
+            for a table of floats, and 0 for signals, images and tokens.
+        main_dropout: The share of labelled rows whose main features are hidden before percolation,
+            so that the auxiliary input has to explain them. With 1, that input teaches alone.
         main_learning_rate_factor: Scales the updates of `main_network`, for a pretrained one.
-        normalize_losses: Whether feature distances and the gates' loss are made independent of
-            the features' and targets' scales. The paper uses them raw.
-        selection_trains_head: Whether `percolative_network` and `head` go on learning during
-            selection. The paper trains only the auxiliary network then.
-        robust_selection: Whether selection guards against columns of noise: θ keeps all its
-            evidence, and a long run judges gates on rows that it holds out. Without it, more
-            columns stay, real or not.
         **kwargs: The arguments of every Keras model, such as `name`.
 
     Example:
@@ -89,6 +85,7 @@ class PercolativeModel(keras.Model):
     """
 
     train_function: Any
+    test_function: Any
 
     def __init__(
         self,
@@ -96,19 +93,15 @@ class PercolativeModel(keras.Model):
         head: keras.Layer,
         aux_network: keras.Layer | None = None,
         percolative_network: keras.Layer | None = None,
-        selection: str | None = "natural_gradient",
+        selection: str | _selection.Selection | None = "natural_gradient",
         seed: int | None = None,
         *,
-        phase_fractions: Sequence[float] = (3, 2, 1, 6),
-        gate_cost: float = 1.7,
-        correlation_weight: float = 0.1,
+        phase_fractions: Sequence[float] = (1, 3, 1, 7),
+        correlation_weight: float = 0.5,
         distillation_weight: float = 2.0,
-        adversarial_step: float = 0.07,
-        main_dropout: float = 0.3,
+        adversarial_step: float | None = None,
+        main_dropout: float = 0.5,
         main_learning_rate_factor: float = 1.0,
-        normalize_losses: bool = True,
-        selection_trains_head: bool = True,
-        robust_selection: bool = True,
         **kwargs: Any,
     ) -> None:
         given = (main_network, head, aux_network, percolative_network)
@@ -118,30 +111,26 @@ class PercolativeModel(keras.Model):
         super().__init__(**kwargs)
         self.seed = seed
         self.autocast = False  # The networks choose their own precision.
+        rule = _selection.get(selection)
         self._settings = Settings(
-            selection,
+            rule,
             tuple(phase_fractions),
-            gate_cost,
             correlation_weight,
             distillation_weight,
             adversarial_step,
             main_dropout,
             main_learning_rate_factor,
-            normalize_losses,
-            selection_trains_head,
-            robust_selection,
         )
         # Saved files name their weights after these attributes.
         branch = Branch(aux_network, _offset(seed, 100), name="branch", dtype=self.dtype_policy)
         self._network = Network(main_network, branch, percolative_network, head, name="network")
-        probability = 1.0 if selection is None else _INITIAL_PROBABILITY
-        self._gate = AuxGate(probability, _offset(seed, 200), name="gate")
+        self._gate = AuxGate(1.0, _offset(seed, 200), name="gate")
         self._judge = Judge(name="judge")
         self._teacher = Teacher(name="teacher")
         self._schedule = Schedule(name="schedule")
         self._logs = _step.TrainingLogs()
         self._output_losses: list[keras.Metric] = []
-        self._state = State(default_percolative=percolative_network is None)
+        self._state = State()
 
     @property
     def phase(self) -> str:
@@ -156,7 +145,7 @@ class PercolativeModel(keras.Model):
     @property
     def gate_names(self) -> list[str]:
         """The auxiliary frame's columns, dict's sorted keys, or array's positions as strings."""
-        return list(self._state.columns or self._gate.names) if self._gate.built else []
+        return list(self._state.columns.get("aux") or self._gate.names) if self._gate.built else []
 
     @property
     def gate_probabilities(self) -> np.ndarray:
@@ -169,7 +158,24 @@ class PercolativeModel(keras.Model):
         return self.gate_probabilities > 0.5
 
     def call(self, inputs: Nest, training: bool | None = None) -> Nest:
-        return self._network(as_bundle(inputs)["main"], training=training)[1]
+        return self._network.serve(as_bundle(inputs)["main"], training)
+
+    def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> Nest:
+        return super().__call__(self._arranged(inputs), *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().predict(self._arranged(x), *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return super().predict_on_batch(self._arranged(x))
+
+    def _arranged(self, x: Any, keys: Sequence[str] = ("main",)) -> Any:
+        """Return `x` with the columns of these inputs in the order of the first `fit`."""
+        state = self._state
+        known = (
+            {key: entries.get(key) for key in keys} for entries in (state.columns, state.specs)
+        )
+        return _columns.arrange(x, *known)
 
     def compile(
         self,
@@ -248,8 +254,9 @@ class PercolativeModel(keras.Model):
         With named outputs, `y` and `"teacher"` are dicts by those names, and `"has_label"` and
         `sample_weight` may be. Only `y` needs every name.
 
-        From arrays, at least half of each batch is labelled, and `validation_split` takes the last
-        labelled rows. A dataset is read once beforehand, to check it and to standardize `"aux"`.
+        From arrays, labelled rows are drawn more often than the others, and `validation_split`
+        takes the last of them. A dataset is read once beforehand, to check it and to standardize
+        `"aux"`.
 
         Another `fit` continues an unfinished schedule and then fine-tunes. Given `"aux"`, the model
         stays near its first teacher, so leave that out once the targets have changed. Callbacks
@@ -272,23 +279,42 @@ class PercolativeModel(keras.Model):
         }
         if not self.compiled:
             raise ValueError("Call `compile` before `fit`.")
-        state, is_first, columns = self._state, not self._schedule.is_planned(), None
-        if is_bundle(x) and "aux" in x:
-            aux = _columns.arrange(
-                x["aux"], None if is_first else state.columns, state.specs.get("aux")
-            )
-            x, columns = {**x, "aux": aux}, _columns.names_of(aux)
+        state = self._state
+        columns = state.columns if self._schedule.is_planned() else _columns.names_of(x)
+        x = _columns.arrange(x, columns, state.specs)
+        if isinstance(validation_data, tuple | list):
+            arranged = _columns.arrange(validation_data[0], columns, state.specs)
+            options["validation_data"] = (arranged, *validation_data[1:])
         seed = random.randrange(2**30) if self.seed is None else self.seed
         seed += int(self._schedule.epoch.numpy())
-        data = _data.TrainingData(x, y, seed, self.steps_per_execution, options)
+        data = _data.TrainingData(
+            x, y, seed, self.steps_per_execution, lambda: state.least_labelled, options
+        )
         self._prepare(data, epochs - initial_epoch)
-        if is_first:
-            state.columns = columns
+        state.columns = columns
+        if isinstance(state.specs.get("aux"), dict):
+            state.columns = {**columns, "aux": None}
+        score_teacher = None
+        if data.validation_aux is not None and self._gate.built and self._settings.pretrains:
+            validation = data.options["validation_data"]
+            score_teacher = functools.partial(self._score_teacher, validation, validation_steps)
+        driver = _callbacks.PhaseDriver(self._parts(), self._logs, score_teacher)
         teaches_itself = data.has_unlabelled_rows and not self.percolated
-        history = super().fit(callbacks=_callbacks.around(callbacks, self._parts()), **data.options)
+        history = super().fit(
+            callbacks=_callbacks.around(callbacks, driver, verbose), **data.options
+        )
         if teaches_itself and self.percolated and self._settings.distillation_weight:
-            warn_of_one_class(self._network, self._outputs(), data.options["x"])
+            warn_of_one_class(self, self._outputs(), data.options["x"])
         return history
+
+    def _score_teacher(self, data: Any, steps: int | None) -> dict[str, float]:
+        """Evaluate the teacher, which reads "aux" too, with the compiled loss and metrics."""
+        self._state.scores_teacher = True
+        try:
+            return self.evaluate(data, steps=steps, verbose=0, return_dict=True)
+        finally:
+            self._state.scores_teacher = False
+            self.make_test_function()
 
     def evaluate(
         self,
@@ -300,6 +326,7 @@ class PercolativeModel(keras.Model):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
+        x = self._arranged(x)
         if self.distribute_strategy.num_replicas_in_sync > 1:
             x = _arrays.with_numeric_flags(x)
         if isinstance(sample_weight, Mapping) and isinstance(y, Mapping):  # Keras wants every name.
@@ -330,14 +357,17 @@ class PercolativeModel(keras.Model):
             self._build_from(specs)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
-        self._state.unlabelled = data.unlabelled
+        if data.validation_aux is not None and self._gate.built:
+            _checks.check_same_aux(self._state.specs["aux"], data.validation_aux)
+        self._state.unlabelled, self._state.has_aux = data.unlabelled, "aux" in specs
         if lengths is None:
             return
         if measured is not None:
             self._gate.mean.assign(measured.mean)
             self._gate.inverse_stddev.assign(measured.inverse_stddev)
-            if self._settings.selection and self._settings.robust_selection:
-                self._judge.plan(sum(lengths[:PERCOLATION]) * data.steps, len(data.aux_patterns))
+            selects = self._settings.selection is not None
+            steps = sum(lengths[:PERCOLATION]) * data.steps if selects else 0
+            self._judge.plan(steps, *map(len, data.aux_patterns))
         schedule.lengths.assign(lengths)
         schedule.labelled_rows.assign(data.known_rows)
         schedule.steps_per_epoch.assign(data.steps)
@@ -351,21 +381,44 @@ class PercolativeModel(keras.Model):
             raise ValueError("The phases have no schedule yet. Call `fit` first.")
         # No "aux" can be left out to dismiss this teacher, so it stays for the planned epochs only.
         follows_itself = self._teacher.built and not self._gate.built and not schedule.is_finished()
-        state.stage = Stage(schedule.phase(), state.unlabelled, follows_itself)
+        state.stage = Stage(self._step_type(), state.unlabelled, follows_itself)
+        state.least_labelled = _LABELLED_WHEN_TAUGHT if self._is_taught() else _LABELLED
         state.evaluating = False
         if state.stage not in state.train_functions:
             super().make_train_function(force=True)
-            if state.stage.phase < PERCOLATION:
+            if self.steps_per_execution == 1 and not self.run_eagerly:
+                self.train_function = _step.reading_in_graph(self.train_function)
+            if schedule.phase() < PERCOLATION:
                 self.train_function = self._network.with_quick_statistics(self.train_function)
             state.train_functions[state.stage] = self.train_function
         self.train_function = state.train_functions[state.stage]
 
+    def _step_type(self) -> type[Step]:
+        return Teaching if self._schedule.phase() < PERCOLATION else Transfer
+
+    def _is_taught(self) -> bool:
+        """Whether a frozen teacher answers for the unlabelled rows, with auxiliary input."""
+        settings = self._settings
+        asks = self._state.has_aux and settings.pretrains and settings.distillation_weight > 0
+        is_classifier = all(output.divergence.is_entropy for output in self._outputs())
+        if not (asks and is_classifier) or self._schedule.phase() < PERCOLATION:
+            return False
+        return bool(self.selected_aux.any() and self._judge.trust() > 0.5)
+
     def make_test_function(self, force: bool = False) -> None:
-        self._state.evaluating = True
-        super().make_test_function(force)
+        """Install the step that scores the served model, or that which scores the teacher."""
+        state = self._state
+        state.evaluating = True
+        if force or self.test_function is None:
+            state.test_functions = {}
+        if state.scores_teacher not in state.test_functions:
+            super().make_test_function(force=True)
+            state.test_functions[state.scores_teacher] = self.test_function
+        self.test_function = state.test_functions[state.scores_teacher]
 
     def train_step(self, data: Nest) -> dict[str, Tensor]:
         stage = self._state.stage
+        assert stage is not None
         batch = Batch.unpack(data, self._outputs(), stage.unlabelled)
         prediction, loss, logs = _step.take_step(self._parts(), stage, batch)
         self._logs.update_state(logs, batch)
@@ -373,23 +426,28 @@ class PercolativeModel(keras.Model):
         return super().get_metrics_result()
 
     def test_step(self, data: Nest) -> dict[str, Tensor]:
-        x = keras.utils.unpack_x_y_sample_weight(data)[0]
-        prediction = self(as_bundle(x)["main"], training=False)
         batch = Batch.unpack(data, self._outputs())
+        prediction = self(batch.main, training=False)
+        if self._state.scores_teacher:
+            aux = self._gate(batch.aux, training=False)
+            prediction = ask_teacher(self._parts(), batch.main, aux).prediction
         # Named outputs have other rows in each batch, so their losses are added up at the end.
-        loss = layer_losses(self) if self._output_losses else batch.task_loss(self, prediction)
-        self._update_metrics(batch, prediction, loss, keras.ops.sum(batch.labelled))
+        if self._output_losses:
+            loss, rows = layer_losses(self), keras.ops.sum(batch.labelled)
+        else:
+            loss, rows = batch.task_loss(self, prediction), batch.targets[0].count(prediction)
+        self._update_metrics(batch, prediction, loss, rows)
         return self._evaluation()
 
     def _update_metrics(self, batch: Batch, prediction: Nest, loss: Tensor, rows: Tensor) -> None:
         tracker = next(metric for metric in self.metrics if metric.name == "loss")
         tracker.update_state(loss, sample_weight=rows)
         for mean, target in zip(self._output_losses, batch.targets, strict=False):
-            mean.update_state(target.loss(batch.main, prediction), keras.ops.sum(target.labelled))
+            mean.update_state(target.loss(batch.main, prediction), target.count(prediction))
         batch.update_metrics(self, prediction)
 
     def _evaluation(self) -> dict[str, Any]:
-        logs = {k: v for k, v in super().get_metrics_result().items() if k not in _step.LOG_KEYS}
+        logs = {k: v for k, v in super().get_metrics_result().items() if k != "task_loss"}
         for mean, output in zip(self._output_losses, self._outputs(), strict=False):
             logs["loss"] += output.weight * logs[mean.name]
         return logs
@@ -413,8 +471,18 @@ class PercolativeModel(keras.Model):
             )
         return self._network.main_path(self._state.specs["main"], self.name)
 
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """Print the layers that are served, and their size. The arguments are Keras's."""
+        if not self.built:
+            super().summary(*args, **kwargs)
+            return
+        path = self._network.main_path(self._state.specs["main"], f"{self.name}_as_served")
+        collapse(path).summary(*args, **{"expand_nested": True, **kwargs} if not args else kwargs)
+
     def build(self, input_shape: Nest) -> None:
-        shapes = {key: shape for key, shape in as_bundle(input_shape).items() if key in _INPUTS}
+        shapes = {
+            key: shape for key, shape in as_bundle(input_shape).items() if key in _columns.INPUTS
+        }
         self._build_from(
             keras.tree.map_shape_structure(lambda s: keras.KerasTensor((None, *s[1:])), shapes)
         )
@@ -423,7 +491,9 @@ class PercolativeModel(keras.Model):
         known, network = self._state.specs, self._network
         if "main" not in known:
             main = network.declared_input(specs["main"])
-            features, output = network.build_main_path(main, _offset(self.seed, 300))
+            if self._state.needs_hidden_layer:
+                network.add_hidden_layer(network.main(main).shape[-1], _offset(self.seed, 300))
+            features, output = network.build_main_path(main)
             self._output_losses.extend(_step.output_losses(output))
             known["main"], self._state.features, self._state.output = main, features, output
             if self._settings.pretrains:
@@ -435,6 +505,8 @@ class PercolativeModel(keras.Model):
             _checks.check_same_aux(known["aux"], specs["aux"])
             return
         network.branch(self._state.features, aux=self._gate(specs["aux"]))
+        if (rule := self._settings.selection) is not None:
+            self._gate.probabilities.assign([rule._start(specs["aux"])] * len(self._gate.names))
         self._judge.make_room(len(self._gate.names))
         self._teacher.make_room(network)
         known["aux"] = specs["aux"]
@@ -450,12 +522,13 @@ class PercolativeModel(keras.Model):
         return {
             "shapes": keras.tree.map_structure(lambda spec: spec.shape, specs),
             "dtypes": keras.tree.map_structure(lambda spec: spec.dtype, specs),
-            "columns": self._state.columns,
+            "columns": self._state.columns.get("aux"),
+            "main_columns": self._state.columns.get("main"),
         }
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         config = keras.saving.deserialize_keras_object(config)
-        self._state.columns = config.get("columns")
+        self._state.columns = {"main": config.get("main_columns"), "aux": config.get("columns")}
         if dtypes := config["dtypes"]:
             self._build_from(
                 keras.tree.map_structure_up_to(dtypes, keras.KerasTensor, config["shapes"], dtypes)
@@ -465,23 +538,33 @@ class PercolativeModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         network = self._network
-        percolative = None if self._state.default_percolative else network.percolative
-        given = (network.main, network.head, network.branch.aux_network, percolative)
+        given = (network.main, network.head, network.branch.aux_network, network.percolative)
         networks = dict(zip(_NETWORKS, given, strict=True))
         # Keras marks a layer that nested models share only from its second sighting on.
         keras.saving.serialize_keras_object(networks)
         return {
             **super().get_config(),
             **keras.saving.serialize_keras_object(networks),
-            **dataclasses.asdict(self._settings),
+            **vars(self._settings),
+            "selection": keras.saving.serialize_keras_object(self._settings.selection),
             "seed": self.seed,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "PercolativeModel":
-        config = {"robust_selection": False, **config}  # An earlier file goes on as it began.
-        networks = {name: config[name] for name in _NETWORKS}
-        return cls(**config | keras.saving.deserialize_keras_object(networks, custom_objects))
+        objects = {name: config[name] for name in (*_NETWORKS, "selection")}
+        config = config | keras.saving.deserialize_keras_object(objects, custom_objects)
+        is_earlier = "gate_cost" in config
+        model = cls(**_upgraded(config) if is_earlier else config)
+        model._state.needs_hidden_layer = is_earlier and config["percolative_network"] is None
+        return model
+
+
+def _upgraded(config: dict[str, Any]) -> dict[str, Any]:
+    """Return a config of format 1 or 2 with its `gate_cost` in the selection rule."""
+    gone = ("gate_cost", "normalize_losses", "selection_trains_head", "robust_selection")
+    rule = config["selection"] and _selection.RULES[config["selection"]](config["gate_cost"])
+    return {key: value for key, value in config.items() if key not in gone} | {"selection": rule}
 
 
 def _offset(seed: int | None, offset: int) -> int | None:

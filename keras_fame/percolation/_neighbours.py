@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_fame._types import Nest, Tensor
 from keras_fame.adversarial import move_uphill
-from keras_fame.percolation._batch import per_row
+from keras_fame.percolation._masks import product
 
 
 def move_towards_error(loss: Callable[[Nest], Tensor], x: Nest, share: float) -> Nest:
@@ -30,7 +30,7 @@ def move_towards_error(loss: Callable[[Nest], Tensor], x: Nest, share: float) ->
 
     def moved(offsets: dict[int, Tensor], size: Tensor) -> Nest:
         def move(i: int, v: Tensor) -> Tensor:
-            return v + ops.cast(offsets[i] * spread[i] * per_row(size, v), v.dtype)
+            return v + ops.cast(product(offsets[i] * spread[i], size), v.dtype)
 
         values = [move(i, v) if i in offsets else v for i, v in enumerate(leaves)]
         return keras.tree.pack_sequence_as(x, values)

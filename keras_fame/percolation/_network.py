@@ -1,4 +1,4 @@
-"""The network that is trained: `head(percolative(main(x) + branch(z)))`, and its frozen copy."""
+"""The network that is trained: two towers that share the percolative network and head."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -14,7 +15,7 @@ from keras_fame._graph.layers import descendants
 from keras_fame._noise import force_noise
 from keras_fame._types import Nest, Shape, Tensor
 from keras_fame.layers import FaMeDense
-from keras_fame.percolation._batch import per_row
+from keras_fame.percolation._masks import like, spread
 
 _NOISE = 0.5
 _AUX_UNITS = 64
@@ -45,21 +46,24 @@ class Branch(keras.layers.Layer):
             features_shape[-1], use_bias=False, kernel_initializer=_initializer(self.seed, 2)
         )
 
-    def call(
-        self, features: Tensor, aux: Nest, shown: Tensor = None, training: bool | None = None
-    ) -> Tensor:
-        """`shown` is 0 for the rows whose main features are hidden, and 1 for the others."""
+    def call(self, features: Tensor, aux: Nest, training: bool | None = None) -> Tensor:
+        return features + self.encode(features, aux, training)
+
+    def encode(self, features: Tensor, aux: Nest, training: bool | None) -> Tensor:
+        """Return the auxiliary features, in a shape that broadcasts against the main ones."""
         parts = aux if self.aux_network is None else self.aux_network(aux, training=training)
         h = _side_by_side(keras.tree.flatten(parts), tuple(features.shape))
         h = self.projection(h if self.hidden is None else self.hidden(h, training=training))
         present = ops.cast(has_input(aux), features.dtype)
-        if shown is not None:
-            features = features * per_row(ops.cast(shown, features.dtype), features)
-        return features + tf.math.multiply_no_nan(ops.cast(h, features.dtype), per_row(present, h))
+        return tf.math.multiply_no_nan(ops.cast(h, features.dtype), spread(present, h))
 
 
 class Network(keras.Model):
-    """The user's three networks with the auxiliary branch between them."""
+    """The user's networks, with the auxiliary branch beside the main one.
+
+    Attributes:
+        adds: Whether the two towers' features are added, as in the paper, and not averaged.
+    """
 
     def __init__(
         self,
@@ -71,7 +75,8 @@ class Network(keras.Model):
     ) -> None:
         super().__init__(**kwargs)
         self.main, self.branch, self.head = main, branch, head
-        self.percolative: Any = percolative  # The default needs the main features' width.
+        self.percolative: Any = percolative
+        self.adds = False
         self.autocast = False  # The user's layers choose their own precision.
 
     def own_input(self) -> Nest:
@@ -103,69 +108,54 @@ class Network(keras.Model):
         x = keras.tree.map_structure(
             lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype, name=spec.name), specs
         )
-        return keras.Model(x, self._by_name(self.head(self.percolative(self.main(x)))), name=name)
+        return keras.Model(x, self.answer(self.main(x))[1], name=name)
 
-    def build_main_path(self, x: Nest, seed: int | None) -> tuple[Tensor, Nest]:
+    def build_main_path(self, x: Nest) -> tuple[Tensor, Nest]:
         """Build all but the branch on symbolic input. Return the main features and the output."""
         features = _single(self.main(x), "main_network")
-        if self.percolative is None:
-            width = features.shape[-1]
-            self.percolative = FaMeDense(
-                width,
-                "silu",
-                kernel_initializer=_initializer(seed, 3),
-                factors=max(64, width // 4),
-                noise_stddev=_NOISE,
-                seed=seed,
-                name=self._unused_name("percolative"),
-            )
-        fused = _single(self.percolative(features), "percolative_network")
-        output = self._by_name(self.head(fused))
+        if self.percolative is not None:
+            _single(self.percolative(features), "percolative_network")
+        output = self.answer(features)[1]
         _check_head(output)
         self.main_path(x, self.name)  # Names that clash fail here, and not after training.
         self.built = True
         return features, output
 
     def call(
-        self,
-        x: Nest,
-        aux: Nest = None,
-        shown: Tensor = None,
-        frozen: Collection[str] = (),
-        training: bool | None = None,
-    ) -> tuple[Tensor, Nest]:
-        """Return the paper's `f(x, z)` and the prediction.
+        self, x: Nest, aux: Nest = None, frozen: Collection[str] = (), training: bool | None = None
+    ) -> list[Tensor]:
+        """Return the main features and, given `aux`, the auxiliary ones.
 
         The parts named in `frozen` keep their batch statistics, but FaMe noise stays on in them.
         """
+        features = _run(self.main, x, training, "main" in frozen)
+        if aux is None:
+            return [features]
+        return [features, self.branch.encode(features, aux, training)]
 
-        def run(name: str, *args: Any, **kwargs: Any) -> Tensor:
-            part = getattr(self, name)
-            if not (training and name in frozen):
-                return part(*args, training=training, **kwargs)
-            with force_noise(True):
-                return part(*args, training=False, **kwargs)
+    def fuse(self, main: Tensor, aux: Tensor, share: Tensor) -> Tensor:
+        """Join the towers' features. `share` is the auxiliary one's in each row: 0, ½ or 1."""
+        weights = [tf.minimum(2 * s, 1) if self.adds else s for s in (1 - share, share)]
+        of_main, of_aux = (spread(ops.cast(weight, main.dtype), main) for weight in weights)
+        return like(main, of_main * main + of_aux * aux)
 
-        features = run("main", x)
-        if aux is not None:
-            features = run("branch", features, aux=aux, shown=shown)
-        features = run("percolative", features)
-        return features, self._by_name(run("head", features))
+    def answer(
+        self, features: Tensor, frozen: Collection[str] = (), training: bool | None = None
+    ) -> tuple[Tensor, Nest]:
+        """Return the paper's `f` and the prediction, from one tower's features or from both."""
+        if self.percolative is not None:
+            features = _run(self.percolative, features, training, "percolative" in frozen)
+        return features, self._by_name(_run(self.head, features, training, "head" in frozen))
+
+    def serve(self, x: Nest, training: bool | None = None) -> Nest:
+        """Return the prediction from the main input alone."""
+        return self.answer(self(x, training=training)[0], training=training)[1]
 
     def _by_name(self, outputs: Nest) -> Nest:
         """Turn a Functional head's list of outputs into a dict, by the names of their layers."""
         names = getattr(self.head, "output_names", None) or ()
         is_named = isinstance(outputs, list | tuple) and len(set(names)) == len(outputs)
         return dict(zip(names, outputs, strict=True)) if is_named else outputs
-
-    def from_features(self, features: Tensor) -> Nest:
-        """Return the prediction without noise, given `f(x, z)`."""
-        return self._by_name(self.head(features, training=False))
-
-    def from_main_features(self, features: Tensor, aux: Nest, shown: Tensor) -> Tensor:
-        """Return `f(x, z)` without noise, given the main network's output."""
-        fused = self.branch(features, aux=aux, shown=shown, training=False)
-        return self.percolative(fused, training=False)
 
     def without_effects(self) -> AbstractContextManager[Any]:
         """Return a scope whose passes leave no trace in batch statistics, seeds or layer losses."""
@@ -194,8 +184,43 @@ class Network(keras.Model):
 
     def trained_weights(self, frozen: Collection[str]) -> list[keras.Variable]:
         names = [name for name in ("main", "branch", "percolative", "head") if name not in frozen]
-        weights = {id(w): w for name in names for w in getattr(self, name).trainable_weights}
-        return list(weights.values())
+        parts = [part for name in names if (part := getattr(self, name)) is not None]
+        return list({id(w): w for part in parts for w in part.trainable_weights}.values())
+
+    def add_hidden_layer(self, width: int, seed: int | None) -> None:
+        """Add the percolative network that formats 1 and 2 mean when they name none."""
+        self.percolative = FaMeDense(
+            width,
+            "silu",
+            kernel_initializer=_initializer(seed, 3),
+            factors=max(64, width // 4),
+            noise_stddev=_NOISE,
+            seed=seed,
+            name=self._unused_name("percolative"),
+        )
+
+    def save_own_variables(self, store: Any) -> None:
+        store["adds"] = int(self.adds)
+
+    def load_own_variables(self, store: Any) -> None:
+        is_earlier = "adds" not in list(store.keys())  # Formats 1 and 2 always added.
+        if is_earlier and self.percolative is None:
+            raise ValueError(
+                "These weights were saved by keras-fame 0.2 or earlier, where a model without a "
+                "`percolative_network` got a hidden layer. Pass that layer: FaMeDense(width, "
+                '"silu", factors=max(64, width // 4), noise_stddev=0.5), with the width of the '
+                "main network's output."
+            )
+        self.adds = is_earlier or bool(np.asarray(store["adds"]))
+
+
+def _run(part: keras.Layer, x: Nest, training: bool | None, is_frozen: bool) -> Nest:
+    if training is None:
+        return part(x)
+    if not (training and is_frozen):
+        return part(x, training=training)
+    with force_noise(True):
+        return part(x, training=False)
 
 
 def has_input(aux: Nest) -> Tensor:

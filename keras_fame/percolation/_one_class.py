@@ -8,32 +8,35 @@ import itertools
 import warnings
 from collections.abc import Collection, Iterable
 
+import keras
 import numpy as np
 
-from keras_fame._graph import compare
 from keras_fame._types import Nest
 from keras_fame.percolation._batch import Batch
-from keras_fame.percolation._network import Network
 from keras_fame.percolation._outputs import Output
 
-_BATCHES, _LEAST_LABELS = 8, 20
+_BATCHES, _LEAST_LABELS, _ENOUGH_LABELS = 8, 20, 60
 _NEARLY_ALL = 0.9
 _OVERCONFIDENCE = 0.2
 """A model that has found no signal also names one class, but is about as sure as its labels."""
 _CONSTANT = 1e-3
 
 
-def warn_of_one_class(network: Network, outputs: Collection[Output], data: Iterable[Nest]) -> None:
+def warn_of_one_class(
+    model: keras.Model, outputs: Collection[Output], data: Iterable[Nest]
+) -> None:
     """Compare the main path's answers with the labels in the first batches of `data`."""
     seen: dict[Output, list[tuple[np.ndarray, np.ndarray]]] = {
         output: [] for output in outputs if output.divergence.is_entropy and output.weight
     }
     for rows in itertools.islice(data, _BATCHES if seen else 0):
         batch = Batch.unpack(rows, outputs)
-        prediction = compare.predict(network, batch.main)[1]
+        prediction = model(batch.main, training=False)
         for target in (target for target in batch.targets if target.output in seen):
             labels, said, _ = target.scored(prediction)
             seen[target.output].append(target.output.divergence.by_class(labels, said))
+        if all(sum(len(part[0]) for part in parts) >= _ENOUGH_LABELS for parts in seen.values()):
+            break
 
     for output, parts in seen.items():
         if sum(len(labels) for labels, _ in parts) < _LEAST_LABELS:

@@ -1,11 +1,11 @@
 """Where training stands. It is held in variables, so checkpoints and compiled steps see it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from keras import ops
+import tensorflow as tf
 
 from keras_fame._types import Tensor
 
@@ -28,6 +28,22 @@ def divide_epochs(epochs: int, fractions: Sequence[float]) -> np.ndarray:
     while lengths.sum() > epochs:
         lengths[np.argmax(lengths)] -= 1
     return lengths
+
+
+class Position(NamedTuple):
+    """Where a step stands, as tensors.
+
+    Attributes:
+        phase: The index of its phase.
+        steps: The steps that are done once this one is.
+        lengths: Each phase's steps.
+        progress: The share of each phase that is done by then; 1 for an empty one that has passed.
+    """
+
+    phase: Tensor
+    steps: Tensor
+    lengths: Tensor
+    progress: Tensor
 
 
 class Schedule(keras.layers.Layer):
@@ -69,14 +85,16 @@ class Schedule(keras.layers.Layer):
         """Return how many more epochs pass before `phase` starts; negative once it has."""
         return int(self.lengths.numpy()[:phase].sum() - self.epoch.numpy())
 
-    def steps(self, phase: int) -> Tensor:
-        return ops.cast(self.lengths[phase] * self.steps_per_epoch, "float32")
-
-    def progress(self, phase: int) -> Tensor:
-        """Return the share of the current phase that is done once this step is."""
-        epochs = self.epoch - ops.sum(self.lengths[:phase])
-        done = epochs * self.steps_per_epoch + self.step + 1
-        return ops.minimum(ops.cast(done, "float32") / self.steps(phase), 1)
+    def position(self) -> Position:
+        epochs, epoch, step, each = (
+            tf.cast(counter.value, "float32")
+            for counter in (self.lengths, self.epoch, self.step, self.steps_per_epoch)
+        )
+        starts = tf.cumsum(epochs, exclusive=True)
+        steps = epoch * each + tf.minimum(step + 1, each)
+        progress = (steps - starts * each) / tf.maximum(epochs * each, 1)
+        phase = tf.reduce_sum(tf.cast(starts <= epoch, "float32")) - 1
+        return Position(phase, steps, epochs * each, tf.clip_by_value(progress, 0, 1))
 
     def finish_epoch(self) -> None:
         self.epoch.assign_add(1)

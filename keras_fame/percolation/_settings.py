@@ -3,46 +3,44 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from keras_fame._validation import check_choice, check_number
+import keras
+from keras import ops
+
+from keras_fame._types import Nest
+from keras_fame._validation import check_number
 from keras_fame.percolation._schedule import PERCOLATION, PHASES
-from keras_fame.percolation._selection import RULES
+from keras_fame.percolation._selection import Selection
+
+STEP_ON_TABLES = 0.07
+
+
+def default_step(x: Nest) -> float:
+    """Return the adversarial step for this main input. On signals it only costs a pass."""
+    parts = keras.tree.flatten(x)
+    is_table = all(len(part.shape) <= 2 and "float" in ops.dtype(part) for part in parts)
+    return STEP_ON_TABLES if is_table else 0.0
 
 
 @dataclass(frozen=True)
 class Settings:
     """`PercolativeModel` documents the fields."""
 
-    selection: str | None
+    selection: Selection | None
     phase_fractions: Sequence[float]
-    gate_cost: float
     correlation_weight: float
     distillation_weight: float
-    adversarial_step: float
+    adversarial_step: float | None
     main_dropout: float
     main_learning_rate_factor: float
-    normalize_losses: bool
-    selection_trains_head: bool
-    robust_selection: bool
 
     def __post_init__(self) -> None:
-        if self.selection is not None:
-            check_choice("selection", self.selection, tuple(RULES))
-        for name in (
-            "gate_cost",
-            "correlation_weight",
-            "distillation_weight",
-            "adversarial_step",
-            "main_learning_rate_factor",
-        ):
+        for name in ("correlation_weight", "distillation_weight", "main_learning_rate_factor"):
             check_number(name, getattr(self, name))
+        if self.adversarial_step is not None:
+            check_number("adversarial_step", self.adversarial_step)
         if check_number("main_dropout", self.main_dropout) > 1:
             raise ValueError(
                 f"`main_dropout` must be at most 1. Received: main_dropout={self.main_dropout!r}"
-            )
-        if self.main_dropout == 1 and self.selection is not None:
-            raise ValueError(
-                "Selection needs a trained main network, and `main_dropout=1` trains it only "
-                "afterwards. Lower `main_dropout`, or pass `selection=None`."
             )
         fractions = [check_number("phase_fractions", share) for share in self.phase_fractions]
         received = f"Received: phase_fractions={self.phase_fractions!r}"
@@ -66,7 +64,10 @@ class Settings:
             return (pretraining + selection, 0, percolation, fine_tuning)
         return (pretraining, selection, percolation, fine_tuning)
 
+    def step_for(self, x: Nest) -> float:
+        return default_step(x) if self.adversarial_step is None else self.adversarial_step
+
     @property
     def pretrains(self) -> bool:
-        """Whether the model learns before its frozen copy is taken, so that the copy can teach."""
+        """Whether the model learns before the teacher is frozen, so that it can teach."""
         return any(self.phase_fractions[:PERCOLATION])

@@ -12,14 +12,18 @@ from keras_fame.percolation._phases import Stage
 class State:
     """Python values that Keras should neither track nor save."""
 
-    default_percolative: bool
+    needs_hidden_layer: bool = False
     specs: dict[str, Nest] = field(default_factory=dict)
-    columns: list[str] | None = None
+    columns: dict[str, list[str] | None] = field(default_factory=dict)
     features: Tensor = None
     output: Nest = None
     compiled: dict[str, Any] = field(default_factory=dict)
     outputs: tuple[Output, ...] = ()
     train_functions: dict[Stage, Any] = field(default_factory=dict)
-    stage: Stage = field(default_factory=Stage)
+    stage: Stage | None = None
+    least_labelled: float = 0.5
+    test_functions: dict[bool, Any] = field(default_factory=dict)
+    scores_teacher: bool = False
     unlabelled: frozenset[str | None] = frozenset()
+    has_aux: bool = False
     evaluating: bool = False

@@ -1,5 +1,6 @@
 """The training step that every phase shares, and what it logs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,48 +12,43 @@ from keras_fame._noise import share_noise
 from keras_fame._types import Nest, Tensor
 from keras_fame.percolation._batch import Batch, replicas
 from keras_fame.percolation._neighbours import move_towards_error
-from keras_fame.percolation._phases import PHASE_TYPES, Parts, Stage
+from keras_fame.percolation._phases import Parts, Stage
 
-LOG_KEYS = (
-    "phase",
-    "drop_probability",
-    "open_gates",
-    "task_loss",
-    "correlation_loss",
-    "feature_loss",
-    "distillation_loss",
-)
+MEANS = ("drop_probability", "task_loss", "correlation_loss", "feature_loss", "distillation_loss")
+"""What the steps log. Each value that a step returns slows it, so only `task_loss` is one."""
 
 
 def take_step(parts: Parts, stage: Stage, batch: Batch) -> tuple[Nest, Tensor, dict[str, Tensor]]:
     """Train one step of this stage. Return prediction, loss and logs."""
-    phase, optimizer = PHASE_TYPES[stage.phase](parts, batch, stage), parts.model.optimizer
+    phase, optimizer = stage.step(parts, batch, stage), parts.model.optimizer
     noise: dict[Any, Tensor] = {}
 
     def adversarial_loss(x: Nest) -> Tensor:
         with parts.network.without_effects(), share_noise(noise):
             return optimizer.scale_loss(phase.losses(x)[1])
 
-    x = move_towards_error(
-        adversarial_loss, batch.main, parts.settings.adversarial_step * phase.step_factor
-    )
+    x = move_towards_error(adversarial_loss, batch.main, phase.adversarial_step)
     # A zero gradient would not freeze a weight, since momentum and weight decay still move it.
     weights = parts.network.trained_weights(phase.frozen)
     with tf.GradientTape() as tape:
         with share_noise(noise):
             prediction, loss, terms = phase.losses(x)
-        penalties = phase.penalties(prediction)
-        loss += sum(penalties.values())
         scaled_loss = optimizer.scale_loss(loss / replicas())
     gradients = tape.gradient(scaled_loss, weights)
-    phase.move_gates()
     _apply(parts, gradients, weights)
+    phase.finish(prediction)
     parts.schedule.step.assign_add(1)
 
-    logs = {"phase": float(stage.phase), "drop_probability": phase.drop_probability}
-    if parts.gate.built:
-        logs["open_gates"] = ops.sum(ops.cast(parts.gate.probabilities > 0.5, "float32"))
-    return prediction, loss, {**logs, **terms, **penalties}
+    return prediction, loss, {"drop_probability": phase.drop_probability, **terms}
+
+
+def reading_in_graph(train: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return Keras's `train_function`, with the next batch fetched inside the traced step.
+
+    Keras fetches it in Python, part by part, which takes a fifth of a small network's step.
+    """
+    traced = tf.function(lambda batches: train([next(batches)]), autograph=False)
+    return lambda batches: (traced if isinstance(batches, tf.data.Iterator) else train)(batches)
 
 
 def _apply(parts: Parts, gradients: list[Tensor], weights: list[keras.Variable]) -> None:
@@ -75,7 +71,7 @@ def _apply(parts: Parts, gradients: list[Tensor], weights: list[keras.Variable])
 def output_losses(output: Nest) -> list[keras.Metric]:
     """Return a running mean for each named output's loss, in the order of the sorted names."""
     names = sorted(output) if isinstance(output, dict) else []
-    if taken := [name for name in names if f"{name}_loss" in LOG_KEYS]:
+    if taken := [name for name in names if f"{name}_loss" in MEANS]:
         raise ValueError(
             f"An output cannot be named {taken[0]!r}, because the logs hold a `{taken[0]}_loss` "
             "already. Rename it."
@@ -84,20 +80,24 @@ def output_losses(output: Nest) -> list[keras.Metric]:
 
 
 class TrainingLogs(keras.metrics.Metric):
-    """Running means of everything in `LOG_KEYS`. A term that a phase lacks counts as zero."""
+    """Running means of everything in `MEANS`. A term that a phase lacks counts as zero."""
 
     def __init__(self) -> None:
         super().__init__(name="percolation", dtype="float32")
-        self.totals = self.add_variable((len(LOG_KEYS),), "zeros", name="totals")
-        self.counts = self.add_variable((len(LOG_KEYS),), "zeros", name="counts")
+        self.totals = self.add_variable((len(MEANS),), "zeros", name="totals")
+        self.counts = self.add_variable((len(MEANS),), "zeros", name="counts")
 
     def update_state(self, logs: dict[str, Tensor], batch: Batch) -> None:
-        is_task = np.array([key == "task_loss" for key in LOG_KEYS], "float32")
+        is_task = np.array([key == "task_loss" for key in MEANS], "float32")
         counts = tf.reduce_sum(batch.labelled) * is_task + (1 - is_task)
-        values = tf.stack([tf.cast(logs.get(key, 0.0), "float32") for key in LOG_KEYS])
+        values = tf.stack([tf.cast(logs.get(key, 0.0), "float32") for key in MEANS])
         self.totals.assign_add(values * counts)
         self.counts.assign_add(counts)
 
+    def means(self) -> dict[str, float]:
+        return dict(
+            zip(MEANS, ops.divide_no_nan(self.totals, self.counts).numpy().tolist(), strict=True)
+        )
+
     def result(self) -> dict[str, Tensor]:
-        means = ops.unstack(ops.divide_no_nan(self.totals, self.counts))
-        return dict(zip(LOG_KEYS, means, strict=True))
+        return {"task_loss": ops.divide_no_nan(self.totals, self.counts)[MEANS.index("task_loss")]}

@@ -1,15 +1,17 @@
-"""The network's frozen earlier self."""
+"""The teacher: an average of the network's recent weights, frozen once percolation begins."""
 
 from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from keras_fame._types import Tensor
 from keras_fame.percolation._network import Network
 
 
 class Teacher(keras.layers.Layer):
-    """A frozen copy of a network's weights. Copying no layers, it serves any kind of layer.
+    """A copy of a network's weights. Copying no layers, it serves any kind of layer.
 
     Attributes:
         copies: One variable for each of the network's weights, in the network's order.
@@ -32,9 +34,18 @@ class Teacher(keras.layers.Layer):
         self._originals = [id(w) for w in network.weights]
         self.built = True
 
-    def learn(self, network: Network) -> None:
+    def start_from(self, network: Network) -> None:
+        """Copy the network's weights, unless that has been done."""
+        if self.built and not any(copy.numpy().any() for copy in self.copies):
+            self.follow(network)
+
+    def follow(self, network: Network, rate: Tensor = None) -> None:
+        """Move the copies this share of the way to the network's weights, or else all of it."""
         for copy, weight in zip(self.copies, network.weights, strict=True):
-            copy.assign(weight)
+            if rate is None or not tf.as_dtype(copy.dtype).is_floating:
+                copy.assign(weight)
+            else:
+                copy.assign_add(tf.cast(rate, copy.dtype) * (weight.value - copy.value))
 
     def standing_in(self, network: Network) -> AbstractContextManager[Any]:
         """Return a scope in which `network` computes with the copied weights."""

@@ -10,13 +10,18 @@ from keras_fame.percolation._divergence import Divergence
 from keras_fame.percolation._model import PercolativeModel
 from keras_fame.percolation._network import Branch
 from keras_fame.percolation._schedule import PHASES
+from keras_fame.percolation._selection import RULES
+from keras_fame.percolation._settings import STEP_ON_TABLES, default_step
 
 __all__ = [
     "PHASES",
+    "RULES",
+    "STEP_ON_TABLES",
     "Branch",
     "Divergence",
     "Given",
     "Rows",
+    "default_step",
     "given_to",
     "read",
     "split_off_validation",

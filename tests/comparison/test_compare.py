@@ -210,7 +210,7 @@ def test_several_outputs_are_scored_each_on_its_own_labels(capsys):
     assert "Training" not in capsys.readouterr().err
 
 
-def test_padding_counts_in_no_score_and_labels_everywhere_leave_nothing_to_pseudo_label():
+def test_neither_padding_nor_a_step_without_a_label_counts_in_a_score():
     def tagger():
         main = keras.Sequential([keras.Input((5, 1)), layers.Masking(), layers.Dense(4)])
         model = PercolativeModel(main, layers.Dense(1, "sigmoid"), selection=None)
@@ -218,13 +218,13 @@ def test_padding_counts_in_no_score_and_labels_everywhere_leave_nothing_to_pseud
 
     is_real = np.arange(5) <= ROW[:, None] % 5
     main = np.random.default_rng(0).normal(size=(60, 5, 1)) * is_real[..., None]
-    y = (main > 0).astype(int)
-    result = keras_fame.compare(tagger, {"main": main, "aux": main}, y, **BRIEF, verbose=0)
+    has_label = np.arange(5) % 2 == ROW[:, None] % 2
+    y, x = np.where(has_label[..., None], main > 0, np.nan), {"main": main, "aux": main}
+    result = keras_fame.compare(tagger, {**x, "has_label": has_label}, y, **BRIEF, verbose=0)
 
     for name in MODELS:
         wrong = (result.predictions[name] > 0.5) != y
-        assert result.scores["error"][name] == pytest.approx(wrong[is_real].mean())
-    assert "so pseudo-labelling is the plain network" in result.verdict
+        assert result.scores["error"][name] == pytest.approx(wrong[is_real & has_label].mean())
 
 
 def test_a_stock_network_that_goes_astray_is_scored_where_it_was_best():
@@ -244,6 +244,8 @@ def test_a_stock_network_that_goes_astray_is_scored_where_it_was_best():
 
     assert "for the plain network stopped after epoch 1 and" in result.verdict
     assert result.scores["error"]["plain"] < result.scores["error"]["no_aux"] / 2
+    assert "Every row has a label, so pseudo-labelling is the plain network." in result.verdict
+    assert result.scores.loc["pseudo_labels"].equals(result.scores.loc["plain"])
 
 
 def shares(make, use):

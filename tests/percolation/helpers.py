@@ -4,17 +4,6 @@ import numpy as np
 from keras_fame import PercolativeModel
 from keras_fame.layers import FaMeDense
 
-LITERAL = {
-    "normalize_losses": False,
-    "selection_trains_head": False,
-    "correlation_weight": 1,
-    "gate_cost": 0,
-    "main_dropout": 0,
-    "distillation_weight": 0,
-    "adversarial_step": 0,
-    "robust_selection": False,
-}
-
 
 def table(rows=16, seed=0):
     """The target is nearly the first auxiliary column. The other two are noise."""
@@ -27,7 +16,7 @@ def table(rows=16, seed=0):
 
 def make(main=None, head=None, *, loss="mse", optimizer=None, compile=(), **arguments):
     """A compiled model. It runs eagerly, since tracing takes longer than a few small steps."""
-    model = PercolativeModel(
+    model = arguments.pop("kind", PercolativeModel)(
         main or FaMeDense(8, "tanh", factors=4, noise_stddev=0.3, seed=1),
         head or keras.layers.Dense(1),
         **{"seed": 0, "phase_fractions": (1, 1, 1, 1), **arguments},
@@ -44,7 +33,6 @@ def student(outputs=1, activation=None, main=None, **arguments):
     return make(
         main or keras.layers.Dense(8, "tanh"),
         keras.layers.Dense(outputs, activation),
-        percolative_network=keras.layers.Identity(),
         **{"optimizer": keras.optimizers.SGD(0.0), **settings, **arguments},
     )
 

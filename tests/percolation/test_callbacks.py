@@ -44,7 +44,7 @@ def test_plateau_waits_and_loggers_get_every_key_in_every_epoch(tmp_path):
     rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
     assert [float(row["phase"]) for row in rows] == [0, 1, 2, 3, 3, 3]
     assert [float(row["learning_rate"]) for row in rows] == pytest.approx([0.01] * 5 + [0.005])
-    assert len(EventAccumulator(str(tmp_path / "train")).Reload().Tensors("epoch_open_gates")) == 6
+    assert len(EventAccumulator(str(tmp_path / "train")).Reload().Tensors("epoch_gate/2")) == 6
 
 
 # One import serves five processes, each forked before TensorFlow has run anything.

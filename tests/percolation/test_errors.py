@@ -10,6 +10,7 @@ from tests.percolation.helpers import assert_trained, fit, make, table
 X, Z, Y = table()
 INPUTS = {"main": X, "aux": Z}
 ROWS = tf.data.Dataset.from_tensor_slices
+RAGGED = tf.ragged.constant([[1.0] * (1 + row % 3) for row in range(16)])
 
 
 def spoiled(array, value):
@@ -41,6 +42,9 @@ def spoiled(array, value):
         (ROWS((INPUTS, Y)).batch(8), Y, {}, "Leave out `y`"),
         (ROWS((INPUTS, Y)).batch(8).repeat(), None, {}, "needs `steps_per_epoch`"),
         (ROWS((INPUTS, Y)).batch(8).take(0), None, {}, "dataset is empty"),
+        ({"main": RAGGED}, Y, {}, "ragged. Pad them"),
+        (ROWS(({"main": RAGGED}, Y)).batch(8), None, {}, "ragged. Pad them"),
+        ({**INPUTS, "has_label": X > 0}, Y, {}, r"each step of `y`.*\(16, 5\)"),
         (ROWS((INPUTS, Y)), None, {}, "batch"),
     ],
 )
@@ -70,9 +74,8 @@ def test_a_generator_is_refused():
     ("arguments", "message"),
     [
         ({"selection": "natural"}, "`selection` must be one of"),
-        ({"gate_cost": -1}, "`gate_cost` must be"),
+        ({"correlation_weight": -1}, "`correlation_weight` must be"),
         ({"main_dropout": 1.5}, "`main_dropout` must be at most 1"),
-        ({"main_dropout": 1}, "Selection needs a trained main network"),
         ({"phase_fractions": (1, 1)}, "one share for each"),
         ({"phase_fractions": (1, 0, 1, 1)}, "Selection needs a share"),
     ],
@@ -86,6 +89,12 @@ def test_bad_settings_are_refused(arguments, message):
 def test_a_sparse_matrix_is_refused_as_one(key):
     with pytest.raises(TypeError, match=r"sparse matrix.*toarray"):
         make().fit(INPUTS | {key: csr_matrix(INPUTS[key])}, Y)
+
+
+@pytest.mark.parametrize(("name", "value"), [("gate_cost", -1), ("initial_probability", 1)])
+def test_bad_settings_of_a_rule_are_refused(name, value):
+    with pytest.raises(ValueError, match=f"`{name}` must"):
+        keras_fame.percolation.NaturalGradient(**{name: value})
 
 
 def test_a_function_is_no_network():

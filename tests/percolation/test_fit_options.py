@@ -62,7 +62,6 @@ def test_any_loss_is_taken_over_the_labelled_rows_and_falls(loss):
     model = make(
         keras.layers.Dense(8, "tanh"),
         keras.layers.Dense(1, "sigmoid"),
-        percolative_network=keras.layers.Identity(),
         loss=loss,
         optimizer=keras.optimizers.Adam(0.03),
         adversarial_step=0,
@@ -87,10 +86,15 @@ def test_a_multi_optimizer_keeps_its_rates_and_each_phases_frozen_weights():
     rates = keras.optimizers.OptimizerMap(
         keras.optimizers.AdamW(0.01, weight_decay=0.1), {".*fixed/.*": keras.optimizers.SGD(0.0)}
     )
-    model = make(main, head, optimizer=keras.optimizers.MultiOptimizer(rates))
-    watches = [Watch(lambda: values(main.weights)), Watch(lambda: values(head.weights))]
+    aux = keras.layers.Dense(2)
+    model = make(main, head, aux_network=aux, optimizer=keras.optimizers.MultiOptimizer(rates))
+    watches = [Watch(lambda part=part: values(part.weights)) for part in (main, head, aux)]
     assert_trained(model, fit(model, callbacks=watches))
-    assert [watch.changes() for watch in watches] == [[False] * 4, [True, True, False, True]]
+    assert [watch.changes() for watch in watches] == [
+        [False] * 4,
+        [True] * 4,
+        [True, True, False, False],
+    ]
 
 
 def test_layer_regularizers_count_once_in_the_loss():
@@ -179,7 +183,7 @@ def test_replicas_draw_different_noise_and_keep_identical_gates(strategy):
     history = fit(model, PARTLY_LABELLED, Y, batch_size=8, validation_data=(X, Y))
     assert_trained(model, history)
     assert history["val_loss"][-1] == pytest.approx(np.mean((model(X)[:, 0] - Y) ** 2), rel=1e-4)
-    np.testing.assert_allclose(history["drop_probability"], [0, 0.75, 0.875, 1])
+    np.testing.assert_allclose(history["drop_probability"], [0, 0, 0.875, 1])
 
     for variable in model.weights:
         np.testing.assert_array_equal(*strategy.experimental_local_results(variable.value))

@@ -144,7 +144,7 @@ def test_a_dataset_with_unlabelled_batches_follows_the_schedule(source, options)
     model = make(compile={"metrics": ["mae"]})
     history = fit(model, source(), **options)
     assert_trained(model, history)
-    np.testing.assert_allclose(history["drop_probability"], [0, 0.75, 0.875, 1])
+    np.testing.assert_allclose(history["drop_probability"], [0, 0, 0.875, 1])
 
 
 def test_networks_may_have_the_names_that_the_model_would_choose():
@@ -181,6 +181,21 @@ def test_a_column_measured_only_after_the_first_epochs_batches_is_standardized()
     fit(make(aux_network=seen, selection=None), data, steps_per_epoch=1)
     expected = (Z[12:] - Z[4:].mean(axis=0)) / Z[4:].std(axis=0)
     np.testing.assert_allclose(seen.values, expected, atol=1e-4)
+
+
+def test_a_main_frame_is_matched_by_name_wherever_it_is_given(tmp_path):
+    frame, model = pd.DataFrame(X, columns=list("abcde")), student()
+    turned = frame.iloc[:, ::-1]
+    history = fit(model, {"main": frame}, Y, epochs=1, validation_data=(turned, Y))
+    model.save(tmp_path / "model.keras")
+    copy, expected = keras.saving.load_model(tmp_path / "model.keras"), model(X).numpy()
+    for said in (copy(turned), copy.predict(turned, verbose=0), copy.predict_on_batch(turned)):
+        np.testing.assert_allclose(said, expected, atol=1e-6)
+    losses = [history["val_loss"][0], copy.evaluate({"main": turned}, Y, verbose=0)]
+    losses += fit(copy, turned, Y, epochs=1)["loss"]
+    assert losses == pytest.approx([np.mean((expected[:, 0] - Y) ** 2)] * 3, rel=1e-4)
+    with pytest.raises(ValueError, match=r'built for "main" with the columns.*\'f\''):
+        copy.predict(frame.rename(columns={"a": "f"}), verbose=0)
 
 
 def test_frames_may_be_nullable_and_are_matched_by_name_after_reloading(tmp_path):

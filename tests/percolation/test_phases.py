@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -5,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_fame
+from keras_fame.percolation import PaperModel
 from keras_fame.percolation._schedule import divide_epochs
 from tests.percolation.helpers import (
-    LITERAL,
     Watch,
     assert_trained,
     fit,
@@ -22,8 +24,8 @@ def normalized(units):
     return keras.Sequential([keras.layers.Dense(units), keras.layers.BatchNormalization()])
 
 
-@pytest.mark.parametrize(("arguments", "in_selection"), [({}, True), (LITERAL, False)])
-def test_each_phase_moves_exactly_its_own_weights_and_statistics(arguments, in_selection):
+@pytest.mark.parametrize("is_paper", [False, True])
+def test_each_phase_moves_exactly_its_own_weights_and_statistics(is_paper):
     main, aux, percolative, head = map(normalized, (8, 4, 8, 1))
     optimizer = keras.optimizers.AdamW(0.01, weight_decay=0.1)
     model = make(
@@ -32,13 +34,13 @@ def test_each_phase_moves_exactly_its_own_weights_and_statistics(arguments, in_s
         aux_network=aux,
         percolative_network=percolative,
         optimizer=optimizer,
-        **arguments,
+        kind=PaperModel if is_paper else keras_fame.PercolativeModel,
     )
     expected = {
-        Watch(lambda: values(main.weights)): [True, False, True, True],
-        Watch(lambda: values(aux.weights)): [True, True, True, False],
-        Watch(lambda: values(percolative.weights)): [True, in_selection, True, True],
-        Watch(lambda: values(head.weights)): [True, in_selection, False, True],
+        Watch(lambda: values(main.weights)): [True, not is_paper, True, True],
+        Watch(lambda: values(aux.weights)): [True, True, is_paper, False],
+        Watch(lambda: values(percolative.weights)): [True, not is_paper, True, True],
+        Watch(lambda: values(head.weights)): [True, not is_paper, not is_paper, True],
         Watch(lambda: model.gate_probabilities): [False, True, False, False],
     }
     fit(model, callbacks=list(expected))
@@ -56,34 +58,52 @@ def test_teacher_is_the_network_as_selection_left_it():
     assert expected[-1] > 0
 
 
-@pytest.mark.parametrize("rows_with_aux", [16, 10])
-def test_with_main_dropout_of_one_the_branch_teaches_alone_where_it_has_input(rows_with_aux):
-    """The branch adds zero here, so alone it answers zero."""
+@pytest.mark.parametrize(("main_dropout", "share"), [(0.5, 0.5), (1, 0)])
+def test_the_teacher_averages_the_towers_or_hears_the_branch_alone(main_dropout, share):
+    """The branch gives zeros here, and the head is linear. The last rows have no `z`."""
     x, z, y = table()
-    z[rows_with_aux:] = np.nan
-    main, silent = keras.layers.Dense(8, "tanh"), keras.layers.Rescaling(0.0)
-    settings = {"aux_network": silent, "main_dropout": 1, "phase_fractions": (1, 0, 0, 1)}
-    model = student(main=main, **settings)
-    history = fit(model, {"main": x, "aux": z}, y, epochs=2)
-    own = model(x).numpy()[:, 0]
-    taught = np.where(np.arange(16) < rows_with_aux, 0, own)
-    assert history["task_loss"][0] == pytest.approx(np.square(taught - y).mean(), rel=1e-3)
-    assert history["distillation_loss"][1] == pytest.approx(
-        np.square(taught - own).mean(), rel=1e-3
+    z[10:] = np.nan
+    settings = {"main_dropout": main_dropout, "phase_fractions": (1, 0, 0, 1)}
+    model = student(aux_network=keras.layers.Rescaling(0.0), **settings)
+    history = fit(
+        model, epochs=2, x={"main": x, "aux": z}, y=y, validation_data=({"main": x, "aux": z}, y)
     )
+    own = model(x).numpy()[:, 0]
+    taught = np.where(np.arange(16) < 10, share * own, own)
+    assert history["val_teacher_loss"] == pytest.approx([np.square(taught - y).mean()] * 2, 1e-3)
+    assert history["distillation_loss"][1] == pytest.approx(np.square(taught - own).mean(), 1e-3)
+
+
+def test_the_papers_percolation_has_the_plain_distance_between_features():
+    """In percolation's only step all of `z` is dropped, and here the branch passes it on."""
+    x, z, y = table()
+    model = make(
+        keras.layers.Dense(3),
+        aux_network=keras.layers.Identity(),
+        optimizer=keras.optimizers.SGD(0.0),
+        selection=None,
+        phase_fractions=(1, 0, 1, 0),
+        kind=PaperModel,
+    )
+    history = fit(model, epochs=2)
+    [projection] = [w for w in model.trainable_weights if w.shape == (3, 3)]
+    added = (z - z.mean(axis=0)) / z.std(axis=0) @ projection.numpy()
+    assert history["feature_loss"] == pytest.approx([0, np.square(added).sum(axis=1).mean()], 1e-3)
+    with pytest.raises(ValueError, match=r'needs x=.*no "aux"'):
+        fit(make(kind=PaperModel), {"main": x}, y)
 
 
 def test_logs_follow_the_schedule_with_the_same_keys_in_every_epoch():
     model = make(phase_fractions=(1, 2, 3, 1))
     history = fit(model, epochs=7)
     assert history["phase"] == [0, 1, 1, 2, 2, 2, 3]
-    np.testing.assert_allclose(history["drop_probability"], [0, 0.5, 1, 0.5, 1, 1, 1], atol=1e-6)
+    np.testing.assert_allclose(history["drop_probability"], [0, 0, 0, 0.5, 1, 1, 1], atol=1e-6)
     assert history["open_gates"][-1] == model.selected_aux.sum()
     assert {len(series) for series in history.values()} == {7}
-    assert list(np.flatnonzero(history["correlation_loss"])) == [1, 2]
-    assert list(np.flatnonzero(history["feature_loss"])) == [3, 4, 5, 6]
-    terms = ("task_loss", "feature_loss", "distillation_loss")
-    assert history["loss"][-1] == pytest.approx(sum(history[term][-1] for term in terms))
+    assert [history[f"gate/{name}"][-1] for name in "012"] == model.gate_probabilities.tolist()
+    assert list(np.flatnonzero(history["correlation_loss"])) == [0, 1, 2]
+    terms = ("task_loss", "correlation_loss", "feature_loss", "distillation_loss")
+    assert history["loss"] == pytest.approx(np.sum([history[term] for term in terms], axis=0))
 
 
 @given(st.integers(4, 300), st.tuples(*[st.floats(0.01, 1)] * 4))
@@ -106,6 +126,7 @@ def test_validation_evaluate_and_predict_use_the_main_input_alone():
     assert model.evaluate(x, y, verbose=0) == pytest.approx(list(expected.values()))
     assert {key: history[f"val_{key}"][-1] for key in expected} == pytest.approx(expected)
     assert "val_phase" not in history
+    assert history["val_teacher_mae"][-1] == history["val_teacher_mae"][1] != history["val_mae"][-1]
 
 
 @pytest.mark.parametrize("filler", [np.nan, -1])
@@ -131,18 +152,20 @@ def test_targets_of_unlabelled_rows_affect_no_weight_loss_or_metric(filler):
     )
 
 
-def test_unlabelled_rows_percolate_but_do_not_pretrain():
+@pytest.mark.parametrize(("weight", "in_pretraining"), [(0, False), (0.5, True)])
+def test_unlabelled_rows_percolate_and_align_a_regressors_towers(weight, in_pretraining):
     x, z, y = table()
     has_label, seen = np.arange(16) < 6, []
     for shift in (0, 1):
         keras.utils.set_random_seed(0)
-        model = make(selection=None, adversarial_step=0, phase_fractions=(1, 0, 1, 0))
+        settings = {"selection": None, "adversarial_step": 0, "phase_fractions": (1, 0, 1, 0)}
+        model = make(correlation_weight=weight, optimizer=keras.optimizers.SGD(0.1), **settings)
         watch = Watch(lambda model=model: values(model.trainable_weights))
         main = x + shift * ~has_label[:, None]
         fit(model, {"main": main, "aux": z, "has_label": has_label}, y, epochs=2, callbacks=[watch])
         seen.append(watch.seen)
-    np.testing.assert_allclose(seen[0][1], seen[1][1], atol=1e-6)
-    assert np.abs(seen[0][2] - seen[1][2]).max() > 1e-3
+    assert (np.abs(seen[0][1] - seen[1][1]).max() > 1e-5) == in_pretraining
+    assert np.abs(seen[0][2] - seen[1][2]).max() > 1e-4
 
 
 def test_branch_adds_exactly_nothing_to_a_row_without_auxiliary_values():
@@ -151,17 +174,30 @@ def test_branch_adds_exactly_nothing_to_a_row_without_auxiliary_values():
     model = student(aux_network=aux_network, phase_fractions=(1, 0, 0, 1))
     fit(model, epochs=2)
     gaps = [fit(model, {"main": x, "aux": aux}, y, epochs=1) for aux in (z * np.nan, z)]
-    assert gaps[0]["feature_loss"] == [0] != gaps[1]["feature_loss"]
+    assert gaps[0]["distillation_loss"] == [0] != gaps[1]["distillation_loss"]
 
 
-def test_collapse_leaves_three_stock_layers_with_the_same_predictions():
+def test_only_the_users_layers_are_served_and_summarized(capsys):
     x, _, _ = table()
     model = make()
     assert_trained(model, fit(model))
     plain = keras_fame.collapse(model)
-    assert [type(layer) for layer in plain.layers[1:]] == [keras.layers.Dense] * 3
-    assert plain.count_params() == 6 * 8 + 9 * 8 + 9
+    assert [type(layer) for layer in plain.layers[1:]] == [keras.layers.Dense] * 2
+    assert plain.count_params() == 6 * 8 + 9
     np.testing.assert_allclose(plain(x), model(x), atol=1e-5)
+    model.summary()
+    assert "Total params: 57 (228.00 B)" in re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out)
+
+
+def test_progress_names_the_phase_and_shows_few_figures(capsys):
+    x, z, y = table()
+    model = make(compile={"metrics": ["mae"]})
+    fit(model, validation_data=({"main": x, "aux": z}, y), verbose=2)
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "Epoch 1/4: pretraining"
+    assert lines[6] == f"Epoch 4/4: fine-tuning, {model.selected_aux.sum()} of 3 gates open"
+    shown = {"task_loss", "mae", "val_loss", "val_mae", "val_teacher_loss", "val_teacher_mae"}
+    assert set(re.findall(r"(\w+): ", lines[7])) == shown
 
 
 def test_fine_tuning_alone_needs_no_auxiliary_input():

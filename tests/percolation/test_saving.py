@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import pytest
 
 from keras_fame import collapse
-from tests.percolation.helpers import LITERAL, StopAfter, assert_trained, fit, make, table, values
+from keras_fame.layers import FaMeDense
+from keras_fame.percolation import PaperModel, SimpleGradient
+from tests.percolation.helpers import StopAfter, assert_trained, fit, make, table, values
 
 X, Z, Y = table()
 
@@ -38,14 +41,50 @@ def test_settings_and_the_users_networks_survive(tmp_path):
         keras.Sequential([keras.Input((5,)), shared]),
         aux_network=keras.layers.Dense(3),
         percolative_network=shared,
-        selection="simple_gradient",
-        **LITERAL,
+        selection=SimpleGradient(gate_cost=0.3, initial_probability=0.4),
+        main_dropout=0.2,
     )
     fit(model)
     copy = reloaded(model, tmp_path)
-    assert (LITERAL | {"selection": "simple_gradient"}).items() <= copy.get_config().items()
+    rule = keras.saving.deserialize_keras_object(copy.get_config()["selection"])
+    assert (type(rule), rule.gate_cost, rule.initial_probability) == (SimpleGradient, 0.3, 0.4)
+    assert copy.get_config()["main_dropout"] == 0.2
     assert copy.count_params() == model.count_params()
     np.testing.assert_array_equal(copy(X), model(X))
+
+
+@pytest.mark.filterwarnings("ignore:Training stopped")
+def test_the_papers_model_goes_on_as_one_after_loading(tmp_path):
+    model = make(kind=PaperModel, selection="simple_gradient")
+    fit(model, callbacks=[StopAfter(1)])
+    copy = reloaded(model, tmp_path)
+    assert type(copy) is PaperModel
+    assert fit(copy, epochs=3) == fit(model, epochs=3)
+
+
+def test_released_weights_need_the_hidden_layer_that_they_were_trained_with(tmp_path):
+    """Such a file differs from today's in that it does not say how the towers are joined."""
+
+    def built(**arguments):
+        model = make(phase_fractions=(0, 0, 0, 1), selection=None, **arguments)
+        model.optimizer = None
+        model.build(X.shape)
+        return model
+
+    saved, path = (
+        built(percolative_network=FaMeDense(8, "silu", factors=64)),
+        tmp_path / "a.weights.h5",
+    )
+    saved.save_weights(path)
+    with h5py.File(path, "r+") as file:
+        names = []
+        file.visit(names.append)
+        del file[next(name for name in names if name.endswith("/adds"))]
+    with pytest.raises(ValueError, match=r"Pass that layer: FaMeDense\(width"):
+        built().load_weights(path)
+    copy = built(percolative_network=FaMeDense(8, "silu", factors=64))
+    copy.load_weights(path)
+    np.testing.assert_array_equal(copy(X), saved(X))
 
 
 def test_a_model_saved_before_its_first_fit_trains(tmp_path):

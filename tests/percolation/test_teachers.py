@@ -41,7 +41,7 @@ def test_without_auxiliary_input_the_model_follows_its_earlier_self_for_the_plan
         logs.append(fit(model, inputs, Y[:12], batch_size=12, epochs=1))
     assert [log["phase"][0] for log in logs] == [0, 3, 3, 3]
     squares = np.square(predictions[2] - predictions[1])
-    expected = [0, 0, 2 * (squares[6:].mean() + 0.5 * squares[:6].mean()), 0]
+    expected = [0, 0, 2 * np.mean(squares * np.where(FEW[:12], 0.5, 1)), 0]
     assert [log["distillation_loss"][0] for log in logs] == pytest.approx(expected, rel=1e-3)
     assert model.gate_names == []
     assert model.count_params() == 2 * keras_fame.collapse(model).count_params() + 8
@@ -111,10 +111,7 @@ def test_answers_from_a_dataset_replace_the_frozen_copy_and_are_ignored_in_valid
     logs = fit(model, data, epochs=2, validation_data=data)
     out = model(X).numpy()[:, 0]
     squares = np.square(LOGITS[:, 0] - out) * ANSWERED  # The frozen copy agrees with the model.
-    expected = [
-        2 * (squares[rows & ~FEW].mean() + 0.5 * squares[rows & FEW].mean())
-        for rows in (ANSWERED, ~NONE)
-    ]
+    expected = [2 * (squares * np.where(FEW, 0.5, 1))[rows].mean() for rows in (ANSWERED, ~NONE)]
     assert logs["distillation_loss"] == pytest.approx(expected, rel=1e-4)
     assert logs["val_loss"][-1] == pytest.approx(np.square(out - Y)[FEW].mean(), rel=1e-4)
 

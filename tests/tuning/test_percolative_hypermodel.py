@@ -57,15 +57,25 @@ def test_every_entry_is_documented():
 
 
 def test_entries_reach_the_model_and_its_main_network(space):
-    weights = {"gate_cost": 2.0, "correlation_weight": 0.7, "distillation_weight": 0.4}
+    weights = {"correlation_weight": 0.7, "distillation_weight": 0.4}
     phases = ("pretraining", "selection", "percolation", "fine_tuning")
     shares = {f"{phase}_fraction": n + 1.0 for n, phase in enumerate(phases)}
-    hp = space(**weights, **shares, selection="none", adversarial_step=0.2, noise_stddev=0.3)
+    hp = space(
+        **weights,
+        **shares,
+        selection="simple_gradient",
+        gate_cost=2.0,
+        adversarial_step=0.2,
+        noise_stddev=0.3,
+    )
 
     model = hypermodel(lambda hp: (*networks(hp), Dense(3, name="mine"))).build(hp)
 
     config = model.get_config()
-    assert (weights | {"selection": None, "adversarial_step": 0.2}).items() <= config.items()
+    assert (weights | {"adversarial_step": 0.2}).items() <= config.items()
+    rule = keras.saving.deserialize_keras_object(config["selection"])
+    assert (type(rule).__name__, rule.gate_cost) == ("SimpleGradient", 2.0)
+    assert hypermodel().build(space(selection="none")).get_config()["selection"] is None
     assert tuple(config["phase_fractions"]) == (1, 2, 3, 4)
     assert config["aux_network"]["config"]["name"] == "mine"
     (hidden,) = keras.saving.deserialize_keras_object(config["main_network"]).layers

@@ -81,7 +81,8 @@ def fit_network(
             callbacks=[course],
             verbose=0,
         )
-        return Network(rows.task, collapse(model), history.history, np.array(course.gates))
+        logs = {key: v for key, v in history.history.items() if not key.startswith("gate/")}
+        return Network(rows.task, collapse(model), logs, np.array(course.gates))
 
 
 class _Course(keras.callbacks.Callback):
@@ -136,6 +137,5 @@ def _untrained(task: Task, settings: NetworkSettings, seed: int) -> PercolativeM
         percolative_network=hidden("hidden_2", 2, 1.0),
         seed=seed,
         name="network",
-        robust_selection=False,  # It would close real columns that the teachers can use.
         **settings.of_percolation(),
     )

@@ -1,17 +1,17 @@
 """What training was asked to do, and what it chose."""
 
 import dataclasses
-import inspect
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from keras_fame.percolation import PercolativeModel
+from keras_fame.percolation.internal import RULES, STEP_ON_TABLES
 
-_SELECTIONS = ("natural_gradient", "simple_gradient", None)
+_SELECTIONS = (*RULES, None)
+_FOR_TABLES = {"phase_fractions": (3, 2, 1, 6), "correlation_weight": 0.2, "main_dropout": 0.3}
+"""Dense towers under FaMe noise fit slowly, so the teacher gets longer, and more of the labels."""
 _FEW_LABELS, _STEPS, _MOST_STEPS = 250, 960, 9600
-_MODEL_DEFAULTS = inspect.signature(PercolativeModel).parameters
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,20 @@ class NetworkSettings:
     noise_stddev: float
     weight_decay: float
     selection: str | None
-    adversarial_step: float = _MODEL_DEFAULTS["adversarial_step"].default
-    distillation_weight: float = _MODEL_DEFAULTS["distillation_weight"].default
-    gate_cost: float = _MODEL_DEFAULTS["gate_cost"].default
+    adversarial_step: float = STEP_ON_TABLES
+    distillation_weight: float = 2.0
+    gate_cost: float = 1.7
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         return dataclasses.replace(self, **values)
 
     def of_percolation(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name in _MODEL_DEFAULTS}
+        rule = self.selection and RULES[self.selection](self.gate_cost)
+        return {
+            "selection": rule,
+            "adversarial_step": self.adversarial_step,
+            "distillation_weight": self.distillation_weight,
+        } | _FOR_TABLES
 
 
 @dataclass(frozen=True)

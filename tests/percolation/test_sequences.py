@@ -1,0 +1,65 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from tests.percolation.helpers import assert_trained, fit, make, student, values
+
+RANDOM = np.random.default_rng(0)
+REAL = np.arange(6) < RANDOM.integers(2, 7, (16, 1))
+TOKENS = RANDOM.integers(1, 9, (16, 6)) * REAL
+Y, SOME = TOKENS % 2, RANDOM.random((16, 6)) < 0.4
+ANSWERS = RANDOM.random((16, 6, 1)).astype("float32")
+Z = np.where(REAL[..., None], RANDOM.normal(size=(16, 6, 2)), np.nan)
+SOME[:3] = False
+
+
+def embedding():
+    return layers.Embedding(9, 4, mask_zero=True)
+
+
+@pytest.mark.parametrize("has_label", [SOME, SOME.any(axis=1), None], ids=["steps", "rows", "all"])
+def test_losses_and_metrics_count_the_labelled_steps_that_are_no_padding(has_label):
+    metrics = {"metrics": ["mae", keras.metrics.TruePositives(0.0, name="ones")]}
+    model = student(1, "sigmoid", embedding(), loss="mse", compile=metrics)
+    inputs = {"main": TOKENS} | ({} if has_label is None else {"has_label": has_label})
+    counted = REAL if has_label is None else (REAL.T & has_label.T).T
+    y = np.where(counted, Y, np.where(REAL, np.nan, 1))[..., None]
+    errors = (model(TOKENS).numpy() - y)[counted]
+    expected = {"loss": np.mean(errors**2), "mae": np.abs(errors).mean(), "ones": Y[counted].sum()}
+    for size in (5, 16):
+        logs = model.evaluate(inputs, y, size, verbose=0, return_dict=True)
+        assert logs == pytest.approx(expected, rel=1e-4)
+    logs = fit(model, tf.data.Dataset.from_tensor_slices((inputs, y)).batch(16), epochs=1)
+    assert logs["task_loss"] == pytest.approx([expected["loss"]], rel=1e-4)
+
+
+def test_each_step_that_has_a_label_or_an_answer_weighs_the_same():
+    model, answered = student(main=embedding()), np.arange(6) > 0
+    answers = np.where(answered[:, None], ANSWERS, np.nan)
+    inputs = {"main": TOKENS, "teacher": answers, "has_label": SOME}
+    data = tf.data.Dataset.from_tensor_slices((inputs, Y[..., None])).batch(16)
+    said = model(TOKENS).numpy()[..., 0]
+    from_answers = np.square(said - ANSWERS[..., 0]) * answered * np.where(SOME, 1, 2)
+    expected = (np.square(said - Y) * SOME + from_answers)[REAL & (SOME | answered)].mean()
+    assert fit(model, data, epochs=1)["loss"] == pytest.approx([expected], rel=1e-4)
+
+
+@pytest.mark.parametrize("is_taught", [False, True])
+def test_nothing_at_a_padded_or_unlabelled_step_moves_a_weight_in_any_phase(is_taught):
+    def trained(filler):
+        keras.utils.set_random_seed(0)
+        main = embedding()
+        main.build()
+        table = main.embeddings.numpy()
+        table[0] = filler
+        main.embeddings.assign(table)
+        model = make(main, layers.Dense(1, "sigmoid"), loss="binary_crossentropy")
+        inputs = {"main": TOKENS, "aux": Z, "has_label": SOME}
+        if is_taught:
+            inputs["teacher"] = np.where(REAL[..., None], ANSWERS, filler)
+        assert_trained(model, fit(model, inputs, np.where(SOME & REAL, Y, filler)[..., None]))
+        return np.r_[values(model.trainable_weights)[4:], model.gate_probabilities]
+
+    np.testing.assert_allclose(trained(0), trained(1), atol=1e-5)
