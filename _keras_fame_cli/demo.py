@@ -66,8 +66,9 @@ def _percolate(x: dict[str, Any], y: Any) -> Any:
     from keras_fame import PercolativeModel
     from keras_fame.layers import FaMeDense
 
-    main = keras.Sequential(_stem(FaMeDense(128, "silu", noise_stddev=0.5)), name="main")
-    model = PercolativeModel(main, keras.layers.Dense(10, "softmax"), seed=0)
+    first, second = (FaMeDense(128, "silu", noise_stddev=0.5) for _ in range(2))
+    head = keras.Sequential([second, keras.layers.Dense(10, "softmax")], name="head")
+    model = PercolativeModel(keras.Sequential(_stem(first), name="main"), head, seed=0)
     _fit(model, x, y, _phase_display(model))
     return model
 

@@ -114,6 +114,14 @@ def test_the_search_example_completes_its_trials_and_learns(run_example):
     assert figures(printed, "Test accuracy: #")[0] > 0.88
 
 
+@pytest.mark.slow
+def test_the_signals_example_finds_that_the_lab_sensor_helps_and_exports(run_example):
+    printed = run_example("signals")
+    errors = {name: float(error) for name, error in re.findall(r"^(\w+) +([\d.]+)$", printed, re.M)}
+    assert errors["aux"] < min(errors["no_aux"], errors["shuffled_aux"], errors["plain"])
+    assert figures(printed, "signals.tflite: # bytes")[0] < 25_000
+
+
 def test_the_serving_example_reads_digits_through_both_signatures(run_example):
     printed = run_example("serving")
     true, from_pixels, from_files = (line.split()[-5:] for line in printed.splitlines()[-3:])

@@ -14,8 +14,8 @@ from benchmarks.auxiliary.tasks import NOISE_COLUMNS, REAL, SYNTHETIC
 OURS, CONTROLS = "keras-fame", ["Without aux", "Shuffled aux"]
 ALONE = ["Linear", "Boosting", "Plain network"]
 TAUGHT = ["Linear, teacher labelling", "Boosting, teacher labelling"]
-RULES = {"Natural": "Defaults", "Simple": "Simple gradient", "Robust": "Robust selection"}
-ABLATIONS = [*RULES.values(), "No selection", "No FaMe", "Paper's procedure"]
+RULES = {"Natural": "Defaults", "Simple": "Simple gradient"}
+ABLATIONS = [*RULES.values(), "No selection", "No alignment", "No FaMe", "Paper's procedure"]
 TASKS = [*SYNTHETIC, *REAL]
 
 

@@ -98,7 +98,6 @@ def _teach(
     model = PercolativeModel(
         network,
         keras.layers.Identity(),
-        percolative_network=keras.layers.Identity(),
         selection=None,
         seed=seed,
         phase_fractions=(0, 0, 0, 1),
