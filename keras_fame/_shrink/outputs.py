@@ -1,6 +1,6 @@
 """What a model's outputs mean, and so the loss and the change between two models' answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -17,6 +17,7 @@ from keras_fame._types import Tensor
 _TEMPERATURE = 2
 _MOST_TARGETS = 32  # Wider outputs are taken for images or embeddings, whose columns share a unit.
 _FEWEST_OF_A_CLASS = 10
+_LOST = 0.8  # A class or column that changes this much is not averaged with the others.
 _ROUNDING = 1e-6
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Cast")
 NOT_FINITE = (
@@ -164,29 +165,43 @@ class Output:
             return Change(0, 0, None)
         if not self.is_float:
             share = float(np.mean(new != old))
-            return Change(_class_change(new.ravel(), old.ravel()), share, None)
+            return Change(_class_change(new, old), share, None)
         change = error = share_of_spread(new, old)
         if len(self._own_units):
             errors = [share_of_spread(new[:, i], old[:, i]) for i in self._own_units]
-            change = max(error, float(np.mean(errors)))
+            change = max(error, _overall(errors))
         if self._is_softmax:
             after, before = new.argmax(axis=-1), old.argmax(axis=-1)
         elif self._is_sigmoid or _is_probability(old):
-            after, before = (x.ravel() > (0 if self._is_logit else 0.5) for x in (new, old))
+            after, before = (x > (0 if self._is_logit else 0.5) for x in (new, old))
         else:
             return Change(change, error, None)
         # Where one class always wins, as with small risks, only the scores say anything.
-        if (self._is_softmax or self._is_sigmoid) and len(set(before)) > 1 and error < np.inf:
+        varies = (before != before[0]).any()
+        if (self._is_softmax or self._is_sigmoid) and varies and error < np.inf:
             change = _class_change(after, before)
+            if self._is_sigmoid and before.shape[1] <= _MOST_TARGETS:
+                change = max(change, _overall(list(map(_class_change, after.T, before.T))))
         return Change(change, error, float(np.mean(after != before)))
 
 
-def outputs_of(model: keras.Model, batches: list[Rows], losses: Any) -> list[Output]:
-    """Return the model's flat outputs, given typical inputs and the `loss` it was compiled with."""
+def outputs_of(model: keras.Model, batches: list[Rows], source: keras.Model) -> list[Output]:
+    """Return the model's flat outputs, given typical inputs and the model that was compiled."""
     [values] = paired_answers([model], batches)
-    losses = keras.tree.flatten(losses)
-    losses = losses if len(losses) == len(values) else [None] * len(values)
-    return list(map(Output, values, _ends_in_sigmoid(model), losses))
+    return list(map(Output, values, _ends_in_sigmoid(model), _losses(source, model)))
+
+
+def _losses(source: keras.Model, model: keras.Model) -> list[Any]:
+    """Return the loss of each flat output. A dict names outputs by their keys, or their layers."""
+    loss, count = getattr(source, "loss", None), len(model.outputs)
+    if not keras.tree.is_nested(loss):
+        return [loss] * count
+    if isinstance(loss, Mapping) and count > 1 and isinstance(model.output, Mapping):
+        return [loss.get(path[0]) for path, _ in keras.tree.flatten_with_path(model.output)]
+    if isinstance(loss, Mapping) and count > 1:
+        return list(map(loss.get, getattr(source, "output_names", None) or [None] * count))
+    losses = keras.tree.flatten(loss)
+    return losses if len(losses) == count else [None] * count
 
 
 def largest_change(changes: Sequence[Change]) -> Change:
@@ -196,10 +211,17 @@ def largest_change(changes: Sequence[Change]) -> Change:
 
 
 def _class_change(new: np.ndarray, old: np.ndarray) -> float:
-    """Return the share of rows that changed, or its mean over the classes if that is larger."""
+    """Return the share of rows that changed, or that of the single classes if it is larger."""
+    new, old = new.ravel(), old.ravel()
     _, classes, counts = np.unique(old, return_inverse=True, return_counts=True)
     shares = np.bincount(classes, new != old) / np.maximum(counts, _FEWEST_OF_A_CLASS)
-    return float(max(np.mean(new != old), shares.mean()))
+    return float(max(np.mean(new != old), _overall(shares.tolist())))
+
+
+def _overall(changes: Sequence[float]) -> float:
+    """Return the mean over classes or columns, in which a lost one must not hide."""
+    is_lost = len(changes) <= _MOST_TARGETS and max(changes) >= _LOST
+    return float(max(changes) if is_lost else np.mean(changes))
 
 
 def _shares(values: Tensor, mask: Tensor | None) -> Tensor:

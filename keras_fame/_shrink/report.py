@@ -22,7 +22,7 @@ class ShrinkReport:
             output holds probabilities or logits.
         rows: How many rows were compared.
         change: What `tolerance` limits: `changed_classes` for classes and `error` for numbers, or
-            their mean over single classes or columns if that is larger.
+            that of single classes or columns if it is larger.
         widths: The units or channels left in each layer that lost some.
         whole: The layers and operations that could not be cut.
         inputs: The positions that the result reads on the input's last axis. For several inputs, a

@@ -202,6 +202,11 @@ def _row_values(rows: Rows, model: keras.Model) -> int:
     return sum(array[:1].size for array in rows) + sum(outputs)
 
 
+def main_part(part: Nest) -> Nest:
+    """Return the main input of what a `PercolativeModel` is fitted on, or else all of the part."""
+    return part["main"] if isinstance(part, Mapping) and "main" in part else part
+
+
 def _by_input(part: Nest, structure: Nest) -> Rows:
     inputs = keras.tree.flatten(structure)
     names = [x.name for x in inputs]
@@ -210,10 +215,13 @@ def _by_input(part: Nest, structure: Nest) -> Rows:
     found = list(part) if isinstance(part, Mapping) else column_names(part) or []
     if set(found) == set(positions := [f"inputs_{i}" for i in range(len(inputs))]):
         names = positions  # What exports call inputs that have no name.
-    if set(names) <= set(found):
+    # A frame is one input if that is wider than a column, whatever its columns are called.
+    width = math.prod(filter(None, inputs[0].shape[1:]))
+    is_one_input = not isinstance(part, Mapping) and len(inputs) == 1 and width > 1
+    if set(names) <= set(found) and not is_one_input:
         arrays = keras.tree.flatten([part[name] for name in dict.fromkeys(names)])
-    elif isinstance(part, Mapping) and "main" in part:  # What a PercolativeModel is fitted on.
-        return _by_input(part["main"], structure)
+    elif main_part(part) is not part:
+        return _by_input(main_part(part), structure)
     else:
         arrays = [] if isinstance(part, Mapping) else keras.tree.flatten(part)
     if len(arrays) != len(inputs):

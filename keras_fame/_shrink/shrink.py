@@ -18,7 +18,7 @@ from keras_fame._shrink.outputs import Output, largest_change, outputs_of, paire
 from keras_fame._shrink.prepare import prepared
 from keras_fame._shrink.recovery import Recovery
 from keras_fame._shrink.report import ShrinkReport, listed
-from keras_fame._shrink.sample import Sample, Source
+from keras_fame._shrink.sample import Sample, Source, main_part
 from keras_fame._shrink.split import Pair, Split, gains_from_factors, has_kernel
 from keras_fame._validation import check_count, check_number
 from keras_fame.transforms import collapse
@@ -98,11 +98,13 @@ def shrunk(
     """Return the shrunk model, however much it changed. Only these kinds of `gates` close."""
     serving, source = serving_path(model), Source(data)
     plain = collapse(serving, inputs=None if is_graph(serving) else without_frames(source.first))
+    if inputs is not None:
+        _check_countable(plain)
     sample = Sample(source, plain)
     budget = Budget(size, plain, sample.typical[0])
     ready = prepared(plain)
     teacher = Twin(ready)
-    outputs = outputs_of(teacher.model, sample.typical, getattr(model, "loss", None))
+    outputs = outputs_of(teacher.model, sample.typical, model)
     has_factors = "factors" in gates and budget.limit < budget.original
     groups, pairs, cause = _gated(ready, teacher, sample, outputs, has_factors, inputs is not None)
 
@@ -115,7 +117,7 @@ def shrunk(
     old, new = paired_answers([plain, small], sample.held_out)
     change = largest_change(list(map(Output.change, outputs, new, old)))
     kept = {i: np.flatnonzero(cut.keep(channels)).tolist() for i, channels in groups.inputs.items()}
-    columns = column_names(source.first) if len(plain.inputs) == 1 and 0 in kept else None
+    columns = column_names(main_part(source.first)) if len(plain.inputs) == 1 and kept else None
     is_table = columns is not None and len(columns) == len(groups.inputs[0])
     small.shrink_report = ShrinkReport(
         weights=Twin(small).weights if budget.is_bytes else measured,
@@ -134,6 +136,15 @@ def shrunk(
         **change._asdict(),
     )
     return small
+
+
+def _check_countable(model: keras.Model) -> None:
+    for x in model.inputs:
+        if x.ndim > 1 and not x.shape[-1]:
+            raise ValueError(
+                f"`inputs` counts the entries of each input's last axis, but '{x.name}' has the "
+                f"shape {x.shape}. Give that axis a fixed size, or use only `size`."
+            )
 
 
 def _gated(
@@ -172,7 +183,7 @@ def _ruin(
     remedies += [f"more `steps` than {report.steps:,}", "more rows in `sample`"]
     whole = f" It could not cut {listed(report.whole)}." if report.whole else ""
     is_pooled = report.change in (report.error, report.changed_classes)
-    how = "" if is_pooled else " in the mean over its classes or columns"
+    how = "" if is_pooled else " in single classes or columns"
     return ToleranceError(
         f"Shrinking changes an output by {report.change:.1%}{how}, which is beyond the `tolerance` "
         f"of {tolerance:.1%}. {report.movement}{whole} Try {', '.join(remedies[:-1])} or "

@@ -11,7 +11,7 @@ from keras import layers
 import keras_fame
 from keras_fame import shrink
 from keras_fame._shrink import sample as samples
-from keras_fame._shrink.outputs import Output
+from keras_fame._shrink.outputs import Output, outputs_of
 from tests.shrink.helpers import X, cut, plain, predict, stack
 from tests.transforms.helpers import normal
 
@@ -43,11 +43,35 @@ def test_a_ruin_is_refused_with_what_would_help():
 def test_losing_a_rare_class_or_a_target_in_small_units_counts_as_a_large_change():
     risks = np.where(np.arange(1000) < 20, 0.9, 0.01)[:, None]
     change = Output(risks, True, None).change(np.full_like(risks, 0.03), risks)
-    assert (change.changed_classes, change.change) == (0.02, 0.5)
+    assert (change.changed_classes, change.change) == (0.02, 1)
     targets = normal(1000, 2).astype("float64") * [1e4, 1]
     change = Output(targets, False, None).change(targets * [1, 0], targets)
     assert change.error < 0.001
-    assert change.change == pytest.approx(0.5, abs=0.01)
+    assert change.change == pytest.approx(1, abs=0.01)
+
+
+def test_one_lost_class_label_or_target_does_not_hide_among_many():
+    classes = np.eye(20)[np.arange(1000) % 20]
+    merged = np.eye(20)[np.maximum(np.arange(1000) % 20, 1)]
+    assert Output(classes, False, None).change(merged, classes).change == 1
+    without_first = np.arange(20) > 0
+    labels = (normal(1000, 20) > 1).astype("float64")
+    assert Output(labels, True, None).change(labels * without_first, labels).change == 1
+    targets = normal(1000, 20).astype("float64")
+    assert Output(targets, False, None).change(targets * without_first, targets).change > 0.95
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_each_output_is_judged_by_its_own_loss(as_dict):
+    entry = keras.Input((24,))
+    heads = {name: layers.Dense(1, name=name)(entry) for name in ("price", "fault")}
+    model = keras.Model(entry, heads if as_dict else list(heads.values()))
+    model.compile(loss={"price": "mse", "fault": keras.losses.BinaryCrossentropy(from_logits=True)})
+    values = normal(100, 1)
+    changes = [x.change(2 * values, values).change for x in outputs_of(model, [[X]], model)]
+    # Doubling ruins a price, and leaves a logit's class as it is.
+    names = keras.tree.flatten({name: name for name in heads} if as_dict else list(heads))
+    assert dict(zip(names, changes, strict=True)) == {"price": pytest.approx(1, 0.1), "fault": 0}
 
 
 def test_logits_are_classes_if_the_model_was_compiled_for_them():
@@ -71,6 +95,22 @@ def test_the_sensors_that_matter_are_chosen_and_the_others_are_never_read(tmp_pa
     small = keras.saving.load_model(tmp_path / "small.keras")
     gaps = np.where(np.isin(np.arange(6), [1, 4]), x, np.nan)
     assert np.abs(predict(small, gaps) - predict(model, x)).mean() < 0.1 * predict(model, x).std()
+
+
+def test_inputs_without_gates_count_towards_the_budget_or_are_refused():
+    entries = [keras.Input((24,)), keras.Input(()), keras.Input(())]
+    x = layers.Dense(4)(entries[0]) + layers.Dense(4)(keras.ops.stack(entries[1:], -1))
+    report = cut(keras.Model(entries, x), None, [X, X[:, 0], X[:, 1]], inputs=5).shrink_report
+    assert len(report.inputs[entries[0].name]) == 3
+    with pytest.raises(ValueError, match=r"has the shape \(None, None\)"):
+        cut(stack(layers.Embedding(9, 4), shape=(None,)), None, np.abs(X).round(), inputs=5)
+
+
+def test_columns_are_named_in_a_percolative_dict_and_may_share_the_inputs_name():
+    model = keras.Sequential([keras.Input((3,), name="x"), layers.Dense(1)])
+    model.layers[0].kernel.assign([[1], [0], [1]])
+    sample = {"main": pd.DataFrame(X[:, :3], columns=list("xyz")), "aux": X}
+    assert cut(model, None, sample, inputs=2).shrink_report.columns == ["x", "z"]
 
 
 def test_inputs_that_a_layer_needs_whole_are_refused():
