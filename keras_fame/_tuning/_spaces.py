@@ -14,8 +14,6 @@ from keras_tuner import HyperParameters
 import keras_fame
 from keras_fame.transforms.internal import SHALLOW_NOISE
 
-_PHASES = ("pretraining", "selection", "percolation", "fine_tuning")
-
 
 def _default(function: Callable[..., Any], name: str) -> Any:
     return inspect.signature(function).parameters[name].default
@@ -56,7 +54,7 @@ def adversarial_step(hp: HyperParameters) -> float:
 
 def percolation(hp: HyperParameters, inputs: Any) -> dict[str, Any]:
     """Return arguments for `PercolativeModel`, given the main network's inputs if it has any."""
-    from keras_fame.percolation.internal import RULES, STEP_ON_TABLES, default_step
+    from keras_fame.percolation.internal import PHASES, RULES, STEP_ON_TABLES, default_step
 
     model_class = keras_fame.PercolativeModel
 
@@ -76,6 +74,6 @@ def percolation(hp: HyperParameters, inputs: Any) -> dict[str, Any]:
         ),
         "phase_fractions": tuple(
             _choice(hp, f"{phase}_fraction", share, [share / 2, share * 2])
-            for phase, share in zip(_PHASES, _default(model_class, "phase_fractions"), strict=True)
+            for phase, share in zip(PHASES, _default(model_class, "phase_fractions"), strict=True)
         ),
     }

@@ -19,9 +19,8 @@ from keras_fame.comparison._training import Training
 from keras_fame.comparison._verdict import Verdict
 from keras_fame.comparison._wording import counted, named
 from keras_fame.percolation import PercolativeModel
-from keras_fame.percolation.internal import Rows, given_to, read, take
+from keras_fame.percolation.internal import KEYS, Rows, read, take
 
-_KEYS = ("main", "aux", "has_label", "teacher")
 _PEERS = {
     "plain": ("Stock Keras", "the plain network"),
     "pseudo_labels": ("Pseudo-labelling", "its student"),
@@ -75,9 +74,7 @@ def compare(
     rows = _read(x, y, fit_arguments.get("sample_weight"))
     training = Training(fit_arguments, x, rows)
     with seeded(seed):
-        outputs = outputs_of(
-            given_to(builder()).compiled, rows[1], fit_arguments.get("class_weight")
-        )
+        outputs = outputs_of(builder(), rows, fit_arguments.get("class_weight"))
     _check_finite(rows, outputs)
     # An output that has only a teacher's answers, or no weight, is trained but not scored.
     judged = [each for each in outputs if each.loss_weight and each.labelled_rows(rows).any()]
@@ -127,7 +124,7 @@ def _read(x: Any, y: Any, sample_weight: Any) -> Rows:
             '`x={"main": ..., "aux": ..., "has_label": ...}` and `y`. Augmentation can go into '
             f"the networks as layers. Received: {type(x).__name__}"
         )
-    if not (isinstance(x, dict) and set(_KEYS[:2]) <= set(x) <= set(_KEYS)) or x["aux"] is None:
+    if not (isinstance(x, dict) and {"main", "aux"} <= set(x) <= set(KEYS)) or x["aux"] is None:
         received = f"the keys {list(x)}" if isinstance(x, dict) else type(x).__name__
         raise ValueError(
             '`compare` tests the auxiliary input, so `x` must be a dict with "main" and "aux", and '

@@ -1,7 +1,7 @@
 """A model's outputs, the labels and weights that rows have for each, and its answers for them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from keras_fame._batches import input_batches
 from keras_fame._types import Nest, Tensor
-from keras_fame.percolation.internal import Divergence, Rows
+from keras_fame.percolation import PercolativeModel
+from keras_fame.percolation.internal import Divergence, Rows, given_to, mask_of, take
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +24,14 @@ class Output:
         loss: As `compile` was given it.
         loss_weight: Likewise.
         class_weight: As `fit` was given it.
+        rank: The number of its prediction's axes, which tells one-hot classes from steps.
     """
 
     name: str | None
     loss: Any
     loss_weight: float
     class_weight: Mapping[int, float] | None
+    rank: int = 2
 
     @cached_property
     def divergence(self) -> Divergence:
@@ -54,7 +57,8 @@ class Output:
         given = self.of(rows[2]) if len(rows) > 2 else None
         if self.class_weight:
             y = self.targets(rows)
-            classes = y.argmax(axis=-1) if y.ndim > 1 and y.shape[-1] > 1 else np.round(y)
+            is_one_hot = y.ndim == self.rank and y.shape[-1] > 1
+            classes = y.argmax(axis=self.divergence.axis) if is_one_hot else np.round(y)
             chosen = [classes == label for label in self.class_weight]
             given = np.select(chosen, list(self.class_weight.values()), 1.0)
         mask, weights = self.has_label(rows), np.ones(1) if given is None else _trimmed(given)
@@ -65,15 +69,19 @@ class Output:
         """The compiled loss before Keras weighs and averages it."""
         loss = keras.losses.get(self.loss)
         y, prediction = (tf.cast(values, "float32") for values in (y, prediction))
-        if y.ndim == prediction.ndim - 1 and prediction.shape[-1] == 1:
-            y = y[..., None]
+        y = with_last_axis(y, prediction)
         return np.asarray((loss.call if isinstance(loss, keras.Loss) else loss)(y, prediction))
 
 
-def outputs_of(compiled: Mapping[str, Any], y: Nest, class_weight: Any) -> list[Output]:
+def outputs_of(model: PercolativeModel, rows: Rows, class_weight: Any) -> list[Output]:
     """One for each entry of `y`. `fit` refuses a `compile` that does not match it."""
+    compiled, y = given_to(model).compiled, rows[1]
     if not isinstance(y, Mapping):
-        return [Output(None, compiled["loss"], 1.0, class_weight)]
+        output = Output(None, compiled["loss"], 1.0, class_weight)
+        if not class_weight:
+            return [output]
+        example = answers_of(model, {"main": take(rows, slice(2))[0]["main"]}, 2).predictions
+        return [replace(output, rank=np.ndim(example))]
     loss, weights = compiled["loss"], compiled["loss_weights"]
     losses = loss if isinstance(loss, Mapping) else dict.fromkeys(y, loss)
     weights = weights if isinstance(weights, Mapping) else {}
@@ -95,25 +103,22 @@ class Answers(NamedTuple):
 
 def answers_of(model: keras.Model, x: Nest, batch_size: int) -> Answers:
     """Call the model batch by batch. `predict` would drop the masks, and trace it first."""
-    found, mask_of = [], _MaskOf()
+    found = []
     for batch in input_batches(x, batch_size):
         outputs = model(keras.tree.map_structure(tf.convert_to_tensor, batch), training=False)
         predictions = keras.tree.map_structure(lambda each: tf.cast(each, "float32"), outputs)
-        found.append((predictions, keras.tree.map_structure(mask_of, outputs)))
+        found.append((predictions, keras.tree.map_structure(_is_real, outputs)))
     return Answers(*keras.tree.map_structure(lambda *parts: np.concatenate(parts), *found))
 
 
-class _MaskOf(keras.layers.Layer):
-    """Only a layer is told its input's mask."""
+def _is_real(output: Tensor) -> np.ndarray:
+    mask = mask_of(output)
+    return np.ones(len(output), bool) if mask is None else np.asarray(mask) > 0
 
-    def __init__(self) -> None:
-        super().__init__(autocast=False, name="mask_of")
 
-    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
-        return tf.ones(len(inputs), "bool") if mask is None else mask
-
-    def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> None:
-        return None
+def with_last_axis(y: Tensor, prediction: Tensor) -> Tensor:
+    """Without an axis of size 1 that the prediction has, a loss would average over the steps."""
+    return y[..., None] if y.ndim == prediction.ndim - 1 and prediction.shape[-1] == 1 else y
 
 
 def aligned(values: np.ndarray, rank: int) -> np.ndarray:

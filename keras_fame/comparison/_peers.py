@@ -12,11 +12,11 @@ from keras import ops
 from keras.callbacks import Callback
 
 from keras_fame._types import Nest, Tensor
-from keras_fame.comparison._outputs import Output, aligned, answers_of, by_name
+from keras_fame.comparison._outputs import Output, aligned, answers_of, by_name, with_last_axis
 from keras_fame.comparison._training import Training
 from keras_fame.layers import AuxGate
 from keras_fame.percolation import PercolativeModel
-from keras_fame.percolation.internal import Branch, Rows, given_to, take
+from keras_fame.percolation.internal import Branch, Rows, given_to, mask_of, row_parts, take
 
 
 class _Network(keras.Model):
@@ -68,7 +68,8 @@ class _Network(keras.Model):
         for output, weight in zip(self._scored, self.answer_weights, strict=True):
             own, answers = ops.cast(output.of(y_pred), "float32"), output.of(x["teacher"])
             answers = ops.where(ops.isnan(answers), ops.stop_gradient(own), answers)
-            loss += weight * ops.mean(output.divergence(answers, own)) / replicas
+            parts = row_parts(output.divergence(answers, own), mask_of(output.of(y_pred)))
+            loss += weight * ops.sum(parts) / replicas
         return loss
 
     def train_step(self, data: Nest) -> Any:
@@ -165,7 +166,7 @@ class Peers:
             if rank < prediction.ndim - 1 and answers is not None and answers.size == y.size:
                 # A loss such as Dice pools the targets before weights apply.
                 y = np.where(np.isnan(answers := answers.reshape(y.shape)), y, answers)
-            targets.append(y)
+            targets.append(with_last_axis(y, prediction))
             weights.append(aligned(weight.mean(axis=tuple(range(rank, weight.ndim))), rank))
         return x, by_name(self.outputs, targets), by_name(self.outputs, weights)
 

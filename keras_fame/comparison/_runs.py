@@ -96,7 +96,8 @@ class Runs:
         with self._run("no_aux", title, seed) as model:
             answer("no_aux", self._fit(model, _without_aux(rows), _without_aux(validation)))
         with self._run("shuffled_aux", title, seed) as model:
-            answer("shuffled_aux", self._fit(model, self._shuffled(rows, seed), validation))
+            shuffled = self._shuffled(rows, seed)
+            answer("shuffled_aux", self._fit(model, shuffled, _without_aux(validation)))
         return found
 
     def last(self, name: str, x: Nest, y: Nest, seed: int) -> tuple[PercolativeModel, Any]:

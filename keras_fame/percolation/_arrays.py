@@ -18,6 +18,9 @@ from keras_fame.percolation._masks import spread
 Rows = tuple[Nest, ...]
 """`(x, y)` or `(x, y, sample_weight)` as arrays, where `x` is a dict with the key "main"."""
 
+LEAST_LABELLED, LEAST_LABELLED_WHEN_TAUGHT = 0.5, 0.125
+"""The least share of a batch that has labels: usually, and once an auxiliary input has made a
+teacher whose answers are nearly as good."""
 _SHARED = -1
 
 
@@ -148,7 +151,7 @@ def balanced(
     batch_size: int,
     steps: int,
     seed: int | None,
-    least_labelled: Callable[[], float] = lambda: 0.5,
+    least_labelled: Callable[[], float] = lambda: LEAST_LABELLED,
 ) -> tf.data.Dataset:
     """Return an epoch of full batches, each with its share of labelled rows.
 
@@ -209,33 +212,6 @@ def with_numeric_flags(data: Nest) -> Nest:
         return {**x, "has_label": flags}, *rest
 
     return data.map(cast) if is_dataset else cast(data)[0]
-
-
-def with_class_weight(dataset: tf.data.Dataset, weights: Mapping[int, float]) -> tf.data.Dataset:
-    """Add sample weights. Keras's own lookup fails on the NaN or -1 of an unlabelled row."""
-    if isinstance(dataset.element_spec[1], Mapping):
-        raise ValueError(
-            "`class_weight` does not say which output it is for. Pass `sample_weight` as a dict "
-            "by output, with each row's class weight."
-        )
-    if len(dataset.element_spec) > 2:
-        raise ValueError("Pass either `class_weight` or sample weights, not both.")
-
-    def weigh(x: Nest, y: Tensor) -> tuple[Nest, Tensor, Tensor]:
-        if y.shape.rank > 1:
-            classes = y[..., 0] if y.shape[-1] == 1 else tf.argmax(y, axis=-1)
-        else:
-            classes = y
-        classes = tf.round(tf.cast(classes, "float32"))
-        weight = tf.ones_like(classes)
-        for label, value in weights.items():
-            weight = tf.where(classes == float(label), float(value), weight)
-        if "has_label" in as_bundle(x):  # A teacher's answer must not be weighed by a placeholder.
-            has_label = tf.cast(x["has_label"], "bool")
-            weight = tf.where(spread(has_label, weight), weight, 1.0)
-        return x, y, weight
-
-    return dataset.map(weigh)
 
 
 def _each(convert: Callable[[Nest], Nest], values: Nest) -> Nest:

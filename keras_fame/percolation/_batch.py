@@ -13,6 +13,8 @@ from keras_fame.percolation._masks import mask_of, product, row_sums, spread
 from keras_fame.percolation._outputs import Output, check_names
 
 KEYS = ("main", "aux", "has_label", "teacher")
+ClassWeight = tuple[tuple[int, float], ...]
+"""The items of `fit`'s `class_weight`."""
 
 
 def is_bundle(x: Nest) -> bool:
@@ -44,7 +46,11 @@ class Batch:
 
     @classmethod
     def unpack(
-        cls, data: Nest, outputs: Collection[Output], unlabelled: Collection[str | None] = ()
+        cls,
+        data: Nest,
+        outputs: Collection[Output],
+        unlabelled: Collection[str | None] = (),
+        class_weight: ClassWeight = (),
     ) -> "Batch":
         """`unlabelled` names the outputs for which no row of this `fit` has a label."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
@@ -58,8 +64,11 @@ class Batch:
                 while len(has_label.shape) > 1 and has_label.shape[-1] == 1:
                     has_label = has_label[..., 0]
                 own = tf.where(spread(has_label, own), own, tf.ones_like(own))
+            if class_weight:
+                weight = _class_weights(output, own, has_label, class_weight)
             if answers is not None:
                 answers = ops.cast(answers, "float32")
+                answers = answers[..., None] if len(answers.shape) < output.rank else answers
             expects_labels = output.name not in unlabelled
             targets.append(Target(output, own, weight, has_label, answers, expects_labels))
         return cls(x["main"], x.get("aux"), tuple(targets))
@@ -148,7 +157,7 @@ class Target:
     def answered(self) -> Tensor:
         """1.0 for each row or step with any answer and 0.0 for the others."""
         given = tf.cast(tf.math.is_finite(self.answers), "float32")
-        return tf.reduce_max(given, self.output.divergence.axis) if len(given.shape) > 1 else given
+        return tf.reduce_max(given, self.output.divergence.axis)
 
     @cached_property
     def answer_weight(self) -> Tensor:
@@ -177,6 +186,9 @@ class Target:
                 weight = product(weight, tf.ones_like(share))
                 share = tf.math.multiply_no_nan(weight, spread(share, weight))
             weight = share
+        by_step = mask_of(prediction) is not None or len(getattr(weight, "shape", ())) > 1
+        if by_step and prediction.shape[-1] == 1 and len(y.shape) == len(prediction.shape) - 1:
+            y = y[..., None]  # Keras would drop the prediction's axis, and average over the steps.
         if weight is not None or scale is not None:
             # Keras does not spread a row's weight over that row's steps or pixels.
             reduced_axes = len(keras.tree.flatten(getattr(model.loss, "axis", -1)))
@@ -218,6 +230,20 @@ class Target:
 def layer_losses(model: keras.Model) -> Tensor:
     """Return the sum of the regularizers' and layers' own losses."""
     return sum((ops.sum(ops.cast(loss, "float32")) for loss in model.losses), tf.zeros(()))
+
+
+def _class_weights(output: Output, y: Tensor, has_label: Tensor, weights: ClassWeight) -> Tensor:
+    """Return a weight for each row or step. Keras's own lookup takes steps for one-hot classes."""
+    if len(y.shape) > 1 and y.shape[-1] == 1:
+        y = y[..., 0]
+    elif len(y.shape) == output.rank:
+        y = tf.argmax(y, output.divergence.axis)
+    classes = tf.round(tf.cast(y, "float32"))
+    weight = tf.ones_like(classes)
+    for label, value in weights:
+        weight = tf.where(classes == float(label), float(value), weight)
+    # A teacher's answer must not be weighed by a placeholder.
+    return weight if has_label is None else tf.where(spread(has_label, weight), weight, 1.0)
 
 
 def _with_stand_ins(counted: Tensor, *tensors: Tensor) -> list[Tensor]:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fame._types import Nest
+from keras_fame._types import Nest, Shape
 from keras_fame.percolation import _answers
 from keras_fame.percolation._batch import KEYS
 from keras_fame.percolation._data import TrainingData
@@ -57,6 +57,16 @@ def check_same_aux(known: Nest, given: Nest) -> None:
         )
 
 
+def _check_flags(flags: Shape, output: Shape) -> None:
+    if len(flags) >= len(output) and flags[-1] > 1:
+        raise ValueError(
+            '"has_label" holds a value for each unit of the output, but the loss treats those as '
+            "one label. Let the head return a dict of outputs, each with its own flags, or add a "
+            f"last axis of size 1 to the output. Received: the shape {(None, *flags[1:])} for an "
+            f"output of shape {output}"
+        )
+
+
 def check_outputs(
     parts: Parts,
     outputs: Collection[Output],
@@ -69,8 +79,10 @@ def check_outputs(
     if not data.has_named_targets:
         check_names(outputs, specs, np.zeros(0), None)
     for output in outputs:
+        shape = output.of(prediction).shape
+        _check_flags(np.shape(output.of(data.has_label)), shape)
         if (answers := output.of(specs.get("teacher"))) is not None:
-            _answers.check_shape(answers, output.of(prediction).shape)
+            _answers.check_shape(answers, shape)
         is_taught = distills and data.answered_rows[output.name]
         if is_first and output.weight and output.name in data.unlabelled and not is_taught:
             raise ValueError(

@@ -28,6 +28,7 @@ class TrainingData:
     Attributes:
         options: The arguments for Keras's `fit`.
         steps: The batches in an epoch. For a dataset, `inspect` counts them.
+        class_weight: Its items, which the training step applies.
         labelled_rows: How many rows have a label for each output, once `inspect` has run.
         answered_rows: Likewise, the rows with an answer from a teacher.
         aux_patterns: Hashes of the auxiliary input of those rows and of the others, up to as many
@@ -35,7 +36,7 @@ class TrainingData:
         validation_aux: The validation data's auxiliary input as symbolic tensors, or `None`.
         bare_keys: The keys of `x` if it is a dict but no bundle, once `specs` has run.
         has_named_targets: Whether `y` or its mask is a dict, once `specs` has run.
-        has_unlabelled_rows: Whether `x` has a "has_label", likewise.
+        has_label: The first batch's, or `None`, likewise.
     """
 
     def __init__(
@@ -49,12 +50,14 @@ class TrainingData:
     ) -> None:
         self.options = options = dict(options)
         self.steps = options["steps_per_epoch"]
-        self.has_named_targets = self.has_unlabelled_rows = False
+        self.has_named_targets = False
+        self.has_label: Nest = None
         self.labelled_rows: Counter[str | None] = Counter()
         self.answered_rows: Counter[str | None] = Counter()
         batch_size, sample_weight = options.pop("batch_size"), options.pop("sample_weight")
         split, shuffle = options.pop("validation_split"), options.pop("shuffle")
         batch_size = check_count("batch_size", 32 if batch_size is None else batch_size)
+        self.class_weight = tuple((options.pop("class_weight") or {}).items())
         self._rows = None
         self.aux_patterns: tuple[set[int], set[int]] = set(), set()
         _arrays.refuse_ragged(getattr(x, "element_spec", x))
@@ -95,8 +98,6 @@ class TrainingData:
                 raise ValueError("The dataset yields single rows. Call its `batch` method first.")
             if self.steps is None and x.cardinality() == tf.data.INFINITE_CARDINALITY:
                 raise ValueError("The dataset repeats for ever, so `fit` needs `steps_per_epoch`.")
-            if options["class_weight"]:
-                x = _arrays.with_class_weight(x, options.pop("class_weight"))
             x = _arrays.with_numeric_flags(x)
         validation = options["validation_data"]
         if isinstance(validation, tuple | list) and _arrays.is_array_input(validation[0]):
@@ -118,9 +119,10 @@ class TrainingData:
         if not isinstance(first, tuple):
             raise ValueError("The dataset is empty." if first is None else _NO_TARGETS)
         _check_targets(first[1])
-        by_output = (first[1], as_bundle(first[0]).get("has_label"))
-        self.has_named_targets = any(isinstance(value, Mapping) for value in by_output)
-        self.has_unlabelled_rows = by_output[1] is not None
+        if self.class_weight:
+            _check_class_weight(first)
+        self.has_label = as_bundle(first[0]).get("has_label")
+        self.has_named_targets = any(isinstance(v, Mapping) for v in (first[1], self.has_label))
         self.bare_keys = self.bare_keys or _bare_keys(first[0])
         declared = source.element_spec[0] if isinstance(source, tf.data.Dataset) else first[0]
 
@@ -233,6 +235,17 @@ def _check_targets(y: Nest) -> None:
             "A dataset must yield one array of targets, or a flat dict with one for each of the "
             f"head's outputs. Use its `map`. Received: a {type(y).__name__} of targets"
         )
+
+
+def _check_class_weight(batch: tuple[Nest, ...]) -> None:
+    _, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
+    if isinstance(y, Mapping):
+        raise ValueError(
+            "`class_weight` does not say which output it is for. Pass `sample_weight` as a dict "
+            "by output, with each row's class weight."
+        )
+    if sample_weight is not None:
+        raise ValueError("Pass either `class_weight` or sample weights, not both.")
 
 
 def _not_finite(array: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from keras import losses, ops
 
 from keras_fame._types import Tensor
-from keras_fame.percolation._masks import mask_of, product, row_parts, spread
+from keras_fame.percolation._masks import mask_of, product, row_parts
 
 _DISTANCES = (losses.MeanAbsoluteError, losses.Huber, losses.LogCosh)
 _DISTANCE_FUNCTIONS = (losses.mean_absolute_error, losses.huber, losses.get("log_cosh"))
@@ -57,7 +57,6 @@ class Divergence:
 
     def as_prediction(self, answers: Tensor, otherwise: Tensor) -> Tensor:
         """Return a teacher's answers as the model would output them, and `otherwise` for NaN."""
-        answers = spread(answers, otherwise)
         given = ops.isfinite(answers)
         if self.is_entropy:
             answers = ops.clip(answers, 0, 1)

@@ -62,8 +62,10 @@ class Judge(keras.layers.Layer):
         """
         columns = []
         for z in keras.tree.flatten(aux):
-            bits = tf.cast(tf.bitcast(tf.cast(z, "float32"), "int32"), "int64")
-            inner = list(range(1, len(z.shape) - 1))
+            values, inner = tf.cast(z, "float32"), list(range(1, len(z.shape) - 1))
+            if inner:  # A row has more padding in some batches than in others.
+                values = tf.where(tf.math.is_nan(values), 0.0, values)
+            bits = tf.cast(tf.bitcast(values, "int32"), "int64")
             columns.append(bits[:, None] if len(z.shape) == 1 else tf.reduce_sum(bits, inner))
         row = tf.concat(columns, axis=1)
         factors = np.random.RandomState(0).randint(1, _PRIME, row.shape[1], "int64")

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_fame._types import Nest, Tensor
+from keras_fame._types import Nest, Shape, Tensor
 from keras_fame.layers import AuxGate
 from keras_fame.percolation import _arrays, _callbacks, _checks, _columns, _data, _selection, _step
 from keras_fame.percolation._batch import Batch, as_bundle, layer_losses, replicas
@@ -32,9 +32,6 @@ from keras_fame.percolation._transfer import Transfer
 from keras_fame.transforms import collapse
 
 _NETWORKS = ("main_network", "head", "aux_network", "percolative_network")
-_LABELLED, _LABELLED_WHEN_TAUGHT = 0.5, 0.125
-"""The least share of a batch from arrays that has labels: usually, and once an auxiliary input has
-made a teacher whose answers are nearly as good."""
 
 
 @keras.saving.register_keras_serializable("keras_fame")
@@ -169,6 +166,12 @@ class PercolativeModel(keras.Model):
     def predict_on_batch(self, x: Any) -> Any:
         return super().predict_on_batch(self._arranged(x))
 
+    def test_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().test_on_batch(self._arranged(x), *args, **kwargs)
+
+    def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().train_on_batch(self._arranged(x, _columns.INPUTS), *args, **kwargs)
+
     def _arranged(self, x: Any, keys: Sequence[str] = ("main",)) -> Any:
         """Return `x` with the columns of these inputs in the order of the first `fit`."""
         state = self._state
@@ -221,7 +224,7 @@ class PercolativeModel(keras.Model):
     def _outputs(self) -> tuple[Output, ...]:
         state = self._state
         if not isinstance(state.output, dict):
-            return (Output(None, self),)
+            return (Output(None, self, 2 if state.output is None else len(state.output.shape)),)
         state.outputs = state.outputs or named_outputs(state.output, state.compiled)
         return state.outputs
 
@@ -253,6 +256,8 @@ class PercolativeModel(keras.Model):
 
         With named outputs, `y` and `"teacher"` are dicts by those names, and `"has_label"` and
         `sample_weight` may be. Only `y` needs every name.
+
+        `"has_label"` marks rows, or the steps of a target that has one label for each step.
 
         From arrays, labelled rows are drawn more often than the others, and `validation_split`
         takes the last of them. A dataset is read once beforehand, to check it and to standardize
@@ -299,10 +304,14 @@ class PercolativeModel(keras.Model):
             validation = data.options["validation_data"]
             score_teacher = functools.partial(self._score_teacher, validation, validation_steps)
         driver = _callbacks.PhaseDriver(self._parts(), self._logs, score_teacher)
-        teaches_itself = data.has_unlabelled_rows and not self.percolated
-        history = super().fit(
-            callbacks=_callbacks.around(callbacks, driver, verbose), **data.options
-        )
+        teaches_itself = data.has_label is not None and not self.percolated
+        state.class_weight = data.class_weight
+        try:
+            history = super().fit(
+                callbacks=_callbacks.around(callbacks, driver, verbose), **data.options
+            )
+        finally:
+            state.class_weight = ()
         if teaches_itself and self.percolated and self._settings.distillation_weight:
             warn_of_one_class(self, self._outputs(), data.options["x"])
         return history
@@ -381,8 +390,10 @@ class PercolativeModel(keras.Model):
             raise ValueError("The phases have no schedule yet. Call `fit` first.")
         # No "aux" can be left out to dismiss this teacher, so it stays for the planned epochs only.
         follows_itself = self._teacher.built and not self._gate.built and not schedule.is_finished()
-        state.stage = Stage(self._step_type(), state.unlabelled, follows_itself)
-        state.least_labelled = _LABELLED_WHEN_TAUGHT if self._is_taught() else _LABELLED
+        state.stage = Stage(self._step_type(), state.unlabelled, follows_itself, state.class_weight)
+        state.least_labelled = (
+            _arrays.LEAST_LABELLED_WHEN_TAUGHT if self._is_taught() else _arrays.LEAST_LABELLED
+        )
         state.evaluating = False
         if state.stage not in state.train_functions:
             super().make_train_function(force=True)
@@ -419,7 +430,7 @@ class PercolativeModel(keras.Model):
     def train_step(self, data: Nest) -> dict[str, Tensor]:
         stage = self._state.stage
         assert stage is not None
-        batch = Batch.unpack(data, self._outputs(), stage.unlabelled)
+        batch = Batch.unpack(data, self._outputs(), stage.unlabelled, stage.class_weight)
         prediction, loss, logs = _step.take_step(self._parts(), stage, batch)
         self._logs.update_state(logs, batch)
         self._update_metrics(batch, prediction, loss, batch.rows)
@@ -487,7 +498,7 @@ class PercolativeModel(keras.Model):
             keras.tree.map_shape_structure(lambda s: keras.KerasTensor((None, *s[1:])), shapes)
         )
 
-    def _build_from(self, specs: dict[str, Nest]) -> None:
+    def _build_from(self, specs: dict[str, Nest], features_shape: Shape | None = None) -> None:
         known, network = self._state.specs, self._network
         if "main" not in known:
             main = network.declared_input(specs["main"])
@@ -504,6 +515,10 @@ class PercolativeModel(keras.Model):
         if "aux" in known:
             _checks.check_same_aux(known["aux"], specs["aux"])
             return
+        if None in (features := self._state.features).shape[1:]:
+            # The main network takes any length. Only the data tells whether "aux" has its steps.
+            shape = features_shape or network.main(specs["main"]).shape
+            self._state.features = keras.KerasTensor(shape, features.dtype)
         network.branch(self._state.features, aux=self._gate(specs["aux"]))
         if (rule := self._settings.selection) is not None:
             self._gate.probabilities.assign([rule._start(specs["aux"])] * len(self._gate.names))
@@ -522,6 +537,7 @@ class PercolativeModel(keras.Model):
         return {
             "shapes": keras.tree.map_structure(lambda spec: spec.shape, specs),
             "dtypes": keras.tree.map_structure(lambda spec: spec.dtype, specs),
+            "features_shape": getattr(self._state.features, "shape", None),
             "columns": self._state.columns.get("aux"),
             "main_columns": self._state.columns.get("main"),
         }
@@ -530,9 +546,10 @@ class PercolativeModel(keras.Model):
         config = keras.saving.deserialize_keras_object(config)
         self._state.columns = {"main": config.get("main_columns"), "aux": config.get("columns")}
         if dtypes := config["dtypes"]:
-            self._build_from(
-                keras.tree.map_structure_up_to(dtypes, keras.KerasTensor, config["shapes"], dtypes)
+            specs = keras.tree.map_structure_up_to(
+                dtypes, keras.KerasTensor, config["shapes"], dtypes
             )
+            self._build_from(specs, config.get("features_shape"))
             if self.compiled and not self.optimizer.built:  # Keras Tuner loads weights next.
                 self.optimizer.build(self.trainable_variables)
 

@@ -4,7 +4,8 @@ import functools
 import math
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -30,6 +31,7 @@ class Branch(keras.layers.Layer):
         self.aux_network = aux_network
         self.seed = seed
         self.supports_masking = True
+        self._layout: _Layout | None = None
 
     def build(self, features_shape: Shape, aux_shape: Nest = None) -> None:
         self.hidden = None
@@ -51,8 +53,10 @@ class Branch(keras.layers.Layer):
 
     def encode(self, features: Tensor, aux: Nest, training: bool | None) -> Tensor:
         """Return the auxiliary features, in a shape that broadcasts against the main ones."""
-        parts = aux if self.aux_network is None else self.aux_network(aux, training=training)
-        h = _side_by_side(keras.tree.flatten(parts), tuple(features.shape))
+        encoded = aux if self.aux_network is None else self.aux_network(aux, training=training)
+        parts = keras.tree.flatten(encoded)
+        self._layout = self._layout or _Layout.of(parts, tuple(features.shape))
+        h = self._layout.join(parts)
         h = self.projection(h if self.hidden is None else self.hidden(h, training=training))
         present = ops.cast(has_input(aux), features.dtype)
         return tf.math.multiply_no_nan(ops.cast(h, features.dtype), spread(present, h))
@@ -259,17 +263,32 @@ def _flat(x: Tensor) -> Tensor:
     return ops.reshape(x, (ops.shape(x)[0], -1) if None in sizes else (-1, math.prod(sizes)))
 
 
-def _side_by_side(parts: list[Tensor], features_shape: Shape) -> Tensor:
-    """Join `parts` on their last axis, in a shape that broadcasts against the main features.
+@dataclass(frozen=True)
+class _Layout:
+    """How auxiliary parts are joined, in a shape that broadcasts against the main features.
 
     Parts with the features' own steps or pixels keep them. Otherwise each row becomes one vector,
-    averaged over any axis of varying length.
+    averaged over any axis of varying length. The first call decides, since a later one may know
+    more of the shapes, or less.
     """
-    if all(tuple(part.shape)[1:-1] == features_shape[1:-1] for part in parts):
-        return ops.concatenate(parts, axis=-1)
-    rows = []
-    for part in parts:
-        varying = [axis for axis, size in enumerate(part.shape) if axis and size is None]
-        rows.append(_flat(ops.mean(part, axis=varying) if varying else part))
-    joined = ops.concatenate(rows, axis=-1)
-    return ops.reshape(joined, (-1, *[1] * (len(features_shape) - 2), joined.shape[-1]))
+
+    keeps_steps: bool
+    varying: list[list[int]]
+    rank: int
+
+    @classmethod
+    def of(cls, parts: list[Tensor], features_shape: Shape) -> Self:
+        shapes = [tuple(part.shape) for part in parts]
+        return cls(
+            all(shape[1:-1] == features_shape[1:-1] for shape in shapes),
+            [[axis for axis, size in enumerate(s) if axis and size is None] for s in shapes],
+            len(features_shape),
+        )
+
+    def join(self, parts: list[Tensor]) -> Tensor:
+        if self.keeps_steps:
+            return ops.concatenate(parts, axis=-1)
+        pairs = zip(parts, self.varying, strict=True)
+        rows = [_flat(ops.mean(part, axis=axes) if axes else part) for part, axes in pairs]
+        joined = ops.concatenate(rows, axis=-1)
+        return ops.reshape(joined, (-1, *[1] * (self.rank - 2), joined.shape[-1]))

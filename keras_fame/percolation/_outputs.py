@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from keras_fame._types import Nest
+from keras_fame._types import Nest, Tensor
 from keras_fame._validation import check_number
 from keras_fame.percolation._divergence import Divergence
 
@@ -19,11 +19,13 @@ class Output:
     Attributes:
         name: Its key in predictions and targets, or `None` if the head returns one tensor.
         scorer: A model whose compiled loss is this output's alone.
+        rank: The number of its prediction's axes.
         weight: Multiplies every loss term that concerns it.
     """
 
     name: str | None
     scorer: keras.Model
+    rank: int
     weight: float = 1.0
 
     @cached_property
@@ -35,15 +37,18 @@ class Output:
         return values.get(self.name) if isinstance(values, Mapping) else values
 
 
-def named_outputs(names: Collection[str], compiled: Mapping[str, Any]) -> tuple[Output, ...]:
+def named_outputs(
+    prediction: Mapping[str, Tensor], compiled: Mapping[str, Any]
+) -> tuple[Output, ...]:
     """Divide the arguments of `compile` among the outputs."""
+    names = sorted(prediction)
     for argument, value in compiled.items():
         if isinstance(value, Mapping):
             _check_keys(f"`{argument}`", value, names, needs_all=argument == "loss")
         elif keras.tree.is_nested(value) if argument == "loss" else value:
             raise ValueError(_not_by_name(f"`{argument}`", names, value))
     outputs, loss = [], compiled["loss"]
-    for name in sorted(names):
+    for name in names:
         own = loss[name] if isinstance(loss, Mapping) else loss
         if own is None:
             raise ValueError(
@@ -53,7 +58,7 @@ def named_outputs(names: Collection[str], compiled: Mapping[str, Any]) -> tuple[
         scorer = keras.Model(name="scorer")
         scorer.compile(None, own, jit_compile=False)
         weight = check_number("loss_weights", (compiled["loss_weights"] or {}).get(name, 1.0))
-        outputs.append(Output(name, scorer, float(weight)))
+        outputs.append(Output(name, scorer, len(prediction[name].shape), float(weight)))
     if not any(output.weight for output in outputs):
         raise ValueError("Every entry of `loss_weights` is 0, so nothing would be learned.")
     return tuple(outputs)

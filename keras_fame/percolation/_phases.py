@@ -19,7 +19,7 @@ from keras_fame import _noise
 from keras_fame._types import Nest, Tensor
 from keras_fame.layers import AuxGate
 from keras_fame.layers.internal import apply_gates, standardize
-from keras_fame.percolation._batch import Batch, Target
+from keras_fame.percolation._batch import Batch, ClassWeight, Target
 from keras_fame.percolation._judge import Judge
 from keras_fame.percolation._masks import product
 from keras_fame.percolation._network import Network, has_input
@@ -55,11 +55,13 @@ class Stage(NamedTuple):
         step: The kind of step.
         unlabelled: The names of the outputs for which no row has a label.
         follows_itself: Whether a model without an auxiliary branch learns from its frozen copy.
+        class_weight: That of this `fit`.
     """
 
     step: type["Step"]
-    unlabelled: frozenset[str | None] = frozenset()
-    follows_itself: bool = False
+    unlabelled: frozenset[str | None]
+    follows_itself: bool
+    class_weight: ClassWeight
 
 
 class Lesson(NamedTuple):

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keras_fame._types import Nest, Tensor
+from keras_fame.percolation._arrays import LEAST_LABELLED
+from keras_fame.percolation._batch import ClassWeight
 from keras_fame.percolation._outputs import Output
 from keras_fame.percolation._phases import Stage
 
@@ -21,9 +23,10 @@ class State:
     outputs: tuple[Output, ...] = ()
     train_functions: dict[Stage, Any] = field(default_factory=dict)
     stage: Stage | None = None
-    least_labelled: float = 0.5
+    least_labelled: float = LEAST_LABELLED
     test_functions: dict[bool, Any] = field(default_factory=dict)
     scores_teacher: bool = False
     unlabelled: frozenset[str | None] = frozenset()
+    class_weight: ClassWeight = ()
     has_aux: bool = False
     evaluating: bool = False

@@ -47,7 +47,14 @@ def reading_in_graph(train: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     Keras fetches it in Python, part by part, which takes a fifth of a small network's step.
     """
-    traced = tf.function(lambda batches: train([next(batches)]), autograph=False)
+
+    @tf.function(autograph=False)
+    def traced(batches: tf.data.Iterator) -> Any:
+        batch = next(batches)
+        # Or else the optimizer would count a step when the dataset has ended.
+        with tf.control_dependencies([tf.group(*filter(tf.is_tensor, tf.nest.flatten(batch)))]):
+            return train([batch])
+
     return lambda batches: (traced if isinstance(batches, tf.data.Iterator) else train)(batches)
 
 
@@ -57,6 +64,9 @@ def _apply(parts: Parts, gradients: list[Tensor], weights: list[keras.Variable])
     # Scaling the gradient would not slow Adam, so the update itself is scaled.
     before = [(w, tf.identity(w.value), factor) for w in weights if id(w) in main]
     optimizer = parts.model.optimizer
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        # It would miss an overflow in an embedding's sparse gradient, and apply it.
+        gradients = [None if g is None else tf.convert_to_tensor(g) for g in gradients]
     if hasattr(getattr(optimizer, "inner_optimizer", optimizer), "optimizers"):
         # A `MultiOptimizer` takes all its weights or none, so the frozen ones' updates are undone.
         trained = set(map(id, weights))

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_fame.percolation._arrays import Rows, read, split_off_validation, take
+from keras_fame.percolation._batch import KEYS
 from keras_fame.percolation._divergence import Divergence
+from keras_fame.percolation._masks import mask_of, row_parts
 from keras_fame.percolation._model import PercolativeModel
 from keras_fame.percolation._network import Branch
 from keras_fame.percolation._schedule import PHASES
@@ -14,6 +16,7 @@ from keras_fame.percolation._selection import RULES
 from keras_fame.percolation._settings import STEP_ON_TABLES, default_step
 
 __all__ = [
+    "KEYS",
     "PHASES",
     "RULES",
     "STEP_ON_TABLES",
@@ -23,7 +26,9 @@ __all__ = [
     "Rows",
     "default_step",
     "given_to",
+    "mask_of",
     "read",
+    "row_parts",
     "split_off_validation",
     "take",
 ]

@@ -9,14 +9,13 @@ from keras_fame import PercolativeModel
 from keras_fame.comparison._outputs import answers_of, outputs_of
 from keras_fame.comparison._peers import Peers
 from keras_fame.comparison._training import Training
-from keras_fame.percolation.internal import given_to
 
 RANDOM = np.random.default_rng(0)
 
 
 def peers_of(build, x, y, **arguments):
     training = Training({"epochs": 1, **arguments}, x, (x, y))
-    outputs = outputs_of(given_to(build()).compiled, y, None)
+    outputs = outputs_of(build(), (x, y), arguments.get("class_weight"))
     return Peers(outputs, training, *training.split((x, y)), seed=0)
 
 
@@ -67,6 +66,23 @@ def test_pseudo_labels_carry_what_the_auxiliary_input_knows_to_steps_without_a_l
     assert np.array_equal(np.isfinite(pseudo_labels[..., 0]), is_real & ~has_label)
     assert error(peers.student(build(), pseudo_labels)) < 0.1
     assert error(peers.plain(build())) > 0.2
+
+
+def test_a_step_weighs_by_its_class_or_as_a_pseudo_label_and_padding_not_at_all():
+    def build():
+        model = PercolativeModel(
+            layers.Embedding(2, 1, "ones", mask_zero=True), layers.Dense(1, None, False, "ones")
+        )
+        model.compile(keras.optimizers.SGD(0.0), "mse", run_eagerly=True)
+        return model
+
+    tokens, y = np.tile([1, 1, 0, 0], (8, 1)), np.tile([0.0, 1, 1, 1], (8, 1))
+    x = {"main": tokens, "has_label": np.tile([True, False, False, False], (8, 1))}
+    answers = np.tile([np.nan, 3, np.nan, np.nan], (8, 1))[..., None].astype("float32")
+    peers = peers_of(build, x, y, batch_size=8, class_weight={0: 5, 1: 2})
+    # Each prediction is 1. A pseudo-label weighs as much as the average label.
+    loss = peers.student(build(), answers).history.history["loss"]
+    assert loss == pytest.approx([(5 * (1 - 0) ** 2 + 5 * (1 - 3) ** 2) / 2], rel=1e-4)
 
 
 @pytest.mark.usefixtures("eager")

@@ -1,11 +1,21 @@
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
 import keras_fame
 from keras_fame.layers import AuxGate, FaMeDense
-from tests.percolation.helpers import StopAfter, Watch, assert_trained, fit, make, table, values
+from tests.percolation.helpers import (
+    StopAfter,
+    Watch,
+    assert_trained,
+    fit,
+    make,
+    student,
+    table,
+    values,
+)
 
 X, Z, Y = table()
 INPUTS = {"main": X, "aux": Z}
@@ -29,6 +39,22 @@ def test_the_target_of_a_row_with_weight_zero_changes_nothing():
     expected = trained_weights(Y, PARTLY_LABELLED, sample_weight=weights)
     other = trained_weights(Y + 9 * (1 - weights), PARTLY_LABELLED, sample_weight=weights)
     np.testing.assert_array_equal(other, expected)
+
+
+def test_a_dataset_of_unknown_length_takes_one_step_for_each_batch():
+    model = student(compile={"run_eagerly": False})
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8).filter(lambda x, y: True)
+    fit(model, data, epochs=3)
+    assert model.optimizer.iterations == 6
+
+
+def test_a_single_batch_matches_a_frame_by_name():
+    model, frame = student(), pd.DataFrame(X, columns=list("abcde"))
+    fit(model, frame, Y, epochs=1)
+    loss = pytest.approx(model.evaluate(X, Y, verbose=0), rel=1e-5)
+    for step in (model.test_on_batch, model.train_on_batch):
+        model.reset_metrics()
+        assert step(frame.iloc[:, ::-1], Y, return_dict=True)["loss"] == loss
 
 
 def test_class_weight_equals_the_same_sample_weights():
@@ -139,6 +165,16 @@ def test_mixed_precision_trains_on_auxiliary_values_beyond_float16(policy):
     history = fit(model, {"main": X, "aux": 1e6 * Z}, Y, batch_size=4, callbacks=[watch])
     assert_trained(model, history)
     assert all(watch.changes())
+
+
+def test_an_overflow_in_an_embeddings_gradient_skips_the_step():
+    keras.config.set_dtype_policy("mixed_float16")
+    head = keras.layers.Dense(1, kernel_initializer=keras.initializers.Constant(1e4))
+    main = keras.layers.Embedding(2, 1, "zeros")
+    head.trainable = False
+    model = make(main, head, phase_fractions=(0, 0, 0, 1), selection=None)
+    fit(model, CLASSES, Y, epochs=1)
+    assert not values(main.weights).any()
 
 
 def test_a_learning_rate_schedule_runs_across_the_phases():

@@ -74,6 +74,12 @@ def test_a_long_run_holds_out_the_same_quarter_of_the_rows_in_any_batch(kind):
     np.testing.assert_array_equal(judge()(some), held[::-7])
 
 
+def test_a_sequence_is_held_out_whatever_its_padding():
+    z = np.random.default_rng(0).normal(size=(200, 4, 2)).astype("float32")
+    padded = np.pad(z, [(0, 0), (0, 3), (0, 0)], constant_values=np.nan)
+    np.testing.assert_array_equal(judge()(padded), judge()(z))
+
+
 def test_a_short_run_and_one_with_few_distinct_rows_hold_out_nothing():
     assert not np.any(judge(steps=300)(Z))
     assert not np.any(judge(distinct_rows=63)(Z))

@@ -35,11 +35,12 @@ def test_losses_and_metrics_count_the_labelled_steps_that_are_no_padding(has_lab
     assert logs["task_loss"] == pytest.approx([expected["loss"]], rel=1e-4)
 
 
-def test_each_step_that_has_a_label_or_an_answer_weighs_the_same():
+@pytest.mark.parametrize("last_axis", [(1,), ()])
+def test_each_step_that_has_a_label_or_an_answer_weighs_the_same(last_axis):
     model, answered = student(main=embedding()), np.arange(6) > 0
-    answers = np.where(answered[:, None], ANSWERS, np.nan)
+    answers = np.where(answered[:, None], ANSWERS, np.nan).reshape(16, 6, *last_axis)
     inputs = {"main": TOKENS, "teacher": answers, "has_label": SOME}
-    data = tf.data.Dataset.from_tensor_slices((inputs, Y[..., None])).batch(16)
+    data = tf.data.Dataset.from_tensor_slices((inputs, Y.reshape(answers.shape))).batch(16)
     said = model(TOKENS).numpy()[..., 0]
     from_answers = np.square(said - ANSWERS[..., 0]) * answered * np.where(SOME, 1, 2)
     expected = (np.square(said - Y) * SOME + from_answers)[REAL & (SOME | answered)].mean()
@@ -63,3 +64,49 @@ def test_nothing_at_a_padded_or_unlabelled_step_moves_a_weight_in_any_phase(is_t
         return np.r_[values(model.trainable_weights)[4:], model.gate_probabilities]
 
     np.testing.assert_allclose(trained(0), trained(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("has_label", [SOME, None], ids=["steps", "all"])
+@pytest.mark.parametrize("form", ["sparse", "one_hot", "binary"])
+def test_class_weights_count_for_each_step(form, has_label):
+    y = np.eye(2)[Y] if form == "one_hot" else Y
+    loss = {"sparse": "sparse_categorical", "one_hot": "categorical"}.get(form, form)
+    units, link = (1, "sigmoid") if form == "binary" else (2, "softmax")
+    model = student(units, link, embedding(), loss=f"{loss}_crossentropy")
+    inputs = {"main": TOKENS} | ({} if has_label is None else {"has_label": has_label})
+
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return inputs, y
+
+    one = model(TOKENS).numpy()[..., -1]
+    losses = np.where(Y, -5 * np.log(one), -np.log(1 - one))
+    expected = losses[REAL if has_label is None else REAL & SOME].mean()
+    logs = fit(model, Batches(), epochs=1, class_weight={1: 5})
+    assert logs["task_loss"] == pytest.approx([expected], rel=1e-4)
+
+
+def test_flags_for_the_units_of_one_output_are_refused():
+    with pytest.raises(ValueError, match='"has_label" holds a value for each unit'):
+        fit(student(6), {"main": 1.0 * TOKENS, "has_label": SOME}, Y)
+
+
+def test_a_network_for_any_length_takes_auxiliary_input_for_each_step(tmp_path):
+    model = make(keras.Sequential([keras.Input((None,), dtype="int32"), embedding()]))
+    assert_trained(model, fit(model, {"main": TOKENS, "aux": Z}, Y))
+    model.save(tmp_path / "model.keras")
+    copy = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(copy(TOKENS), model(TOKENS))
+    shorter = {"main": TOKENS[:, :4], "aux": Z[:, :4]}
+    assert np.isfinite(fit(copy, shorter, Y[:, :4], epochs=1)["distillation_loss"])
+
+
+def test_auxiliary_input_of_varying_length_is_averaged_in_eager_steps_too():
+    rows = tf.data.Dataset.range(4).map(
+        lambda i: ({"main": tf.ones(2), "aux": tf.constant(Z[0])[: i + 1]}, 1.0)
+    )
+    model = make()
+    assert_trained(model, fit(model, rows.padded_batch(2)))
