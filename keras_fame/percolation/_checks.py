@@ -58,7 +58,7 @@ def check_same_aux(known: Nest, given: Nest) -> None:
 
 
 def _check_flags(flags: Shape, output: Shape) -> None:
-    if len(flags) >= len(output) and flags[-1] > 1:
+    if len(flags) >= len(output) and flags[-1] != 1:
         raise ValueError(
             '"has_label" holds a value for each unit of the output, but the loss treats those as '
             "one label. Let the head return a dict of outputs, each with its own flags, or add a "

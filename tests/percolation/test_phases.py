@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_fame
-from keras_fame.percolation import PaperModel
+from keras_fame.percolation import NaturalGradient, PaperModel
 from keras_fame.percolation._schedule import divide_epochs
 from tests.percolation.helpers import (
     Watch,
@@ -94,7 +94,7 @@ def test_the_papers_percolation_has_the_plain_distance_between_features():
 
 
 def test_logs_follow_the_schedule_with_the_same_keys_in_every_epoch():
-    model = make(phase_fractions=(1, 2, 3, 1))
+    model = make(phase_fractions=(1, 2, 3, 1), selection=NaturalGradient(0, 0.9))
     history = fit(model, epochs=7)
     assert history["phase"] == [0, 1, 1, 2, 2, 2, 3]
     np.testing.assert_allclose(history["drop_probability"], [0, 0, 0, 0.5, 1, 1, 1], atol=1e-6)
