@@ -67,9 +67,8 @@ class Groups:
         ]
         for layout in self._follow(model, layouts):
             self._pin_layout(layout)
-        for plan in filter(
-            None, map(self.plans.get, self.whole)
-        ):  # Shared with a call that is whole.
+        # These layers are shared with a call that stays whole.
+        for plan in filter(None, map(self.plans.get, self.whole)):
             self.pin(
                 np.concatenate([plan.output, *(y for x in plan.weights for y in x.axes.values())])
             )

@@ -371,10 +371,7 @@ _LAYERS: dict[type, Rule] = {
 }
 # Keras exports the functions of `keras.ops` but not their classes, so these go by name.
 _OPERATIONS: dict[str, Rule] = {
-    **dict.fromkeys(
-        _ELEMENTWISE_NAMES.split(),
-        _elementwise,
-    ),
+    **dict.fromkeys(_ELEMENTWISE_NAMES.split(), _elementwise),
     **dict.fromkeys(("Mean", "Sum", "Max", "Min", "ExpandDims", "Squeeze"), _along_other_axes),
     "Any": _any,
     "Concatenate": _concatenate,

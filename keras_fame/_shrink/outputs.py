@@ -17,6 +17,7 @@ from keras_fame._types import Tensor
 _TEMPERATURE = 2
 _MOST_TARGETS = 32  # Wider outputs are taken for images or embeddings, whose columns share a unit.
 _FEWEST_OF_A_CLASS = 10
+_FEWEST_EXCEPTIONS = 3
 _LOST = 0.8  # A class or column that changes this much is not averaged with the others.
 _ROUNDING = 1e-6
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Cast")
@@ -176,10 +177,11 @@ class Output:
             after, before = (x > (0 if self._is_logit else 0.5) for x in (new, old))
         else:
             return Change(change, error, None)
-        # Where one class always wins, as with small risks, only the scores say anything.
-        varies = (before != before[0]).any()
-        if (self._is_softmax or self._is_sigmoid) and varies and error < np.inf:
-            change = _class_change(after, before)
+        if (self._is_softmax or self._is_sigmoid) and error < np.inf:
+            # Where one class nearly always wins, as with small risks, the scores count too.
+            exceptions = len(before) - np.unique(before, axis=0, return_counts=True)[1].max()
+            change = change if exceptions < _FEWEST_EXCEPTIONS else 0
+            change = max(change, _class_change(after, before))
             if self._is_sigmoid and before.shape[1] <= _MOST_TARGETS:
                 change = max(change, _overall(list(map(_class_change, after.T, before.T))))
         return Change(change, error, float(np.mean(after != before)))

@@ -44,6 +44,8 @@ def test_losing_a_rare_class_or_a_target_in_small_units_counts_as_a_large_change
     risks = np.where(np.arange(1000) < 20, 0.9, 0.01)[:, None]
     change = Output(risks, True, None).change(np.full_like(risks, 0.03), risks)
     assert (change.changed_classes, change.change) == (0.02, 1)
+    rarer = risks[19:]
+    assert Output(rarer, True, None).change(np.full_like(rarer, 0.01), rarer).change > 0.4
     targets = normal(1000, 2).astype("float64") * [1e4, 1]
     change = Output(targets, False, None).change(targets * [1, 0], targets)
     assert change.error < 0.001
