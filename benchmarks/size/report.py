@@ -23,7 +23,7 @@ def load(folder: Path) -> list[Record]:
 def tables(records: list[Record]) -> str:
     frame, rows = pd.DataFrame(records), []
     for (task, divisor, kind), runs in frame.groupby(["task", "divisor", "kind"]):
-        error = f"{runs.error.mean():.2f} ± {runs.error.std():.2f}"
+        error = f"{runs.error.mean():.2f} ± {runs.error.std():.2f}".removesuffix(" ± nan")
         file = [f"{runs.bytes.mean() / 1000:.1f}", f"{runs.int8_error.mean():.2f}"]
         row = [TITLES[task], f"1/{divisor}", kind, len(runs), error, f"{runs.seconds.mean():.0f}"]
         rows.append(row + (file if kind in KINDS else ["", ""]))
