@@ -21,6 +21,7 @@ from keras_fame.percolation._schedule import (
     FINE_TUNING,
     PERCOLATION,
     PHASES,
+    SELECTION,
     Schedule,
     divide_epochs,
 )
@@ -440,7 +441,10 @@ class PercolativeModel(keras.Model):
         batch = Batch.unpack(data, self._outputs())
         prediction = self(batch.main, training=False)
         if self._state.scores_teacher:
-            aux = self._gate(batch.aux, training=False)
+            # Until selection ends, a gate below ½ is still open in some rows.
+            theta, progress = self._gate.probabilities.value, self._schedule.position().progress
+            gates = keras.ops.where(progress[SELECTION] < 1, theta, keras.ops.round(theta))
+            aux = self._gate(batch.aux, gates=gates[None], training=False)
             prediction = ask_teacher(self._parts(), batch.main, aux).prediction
         # Named outputs have other rows in each batch, so their losses are added up at the end.
         if self._output_losses:
