@@ -204,7 +204,7 @@ def test_a_model_of_a_table_is_calibrated_on_its_columns_by_name(classifier, row
         (["custom.keras"], "needs the Python code of Custom"),
         (["trained.keras", "--quantization", "int8"], "needs --calibration"),
         (["trained.keras", "--size", "0.5"], "--size needs --calibration"),
-        (["trained.keras", "--size", "2", "--calibration", "narrow.npy"], "smallest that can be"),
+        (["trained.keras", "--size", "2", "--calibration", "fit.npy"], "smallest that can be"),
         (["trained.keras", "--calibration", "objects.npy"], r"must be a \.npy array"),
         (["trained.keras", "--calibration", "narrow.npy"], r"in --calibration it has \(3, 2\)"),
         (["trained.keras", "--only", "tflite", "--batch-size", "0"], "--batch-size must be"),
@@ -221,6 +221,7 @@ def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, message):
         keras.Sequential([keras.Input((1,)), layer]).save(f"{name}.keras")
     np.save("objects.npy", np.array([None]))
     np.save("narrow.npy", np.ones((3, 2)))
+    np.save("fit.npy", np.random.default_rng(0).normal(size=(300, 6)))
     np.savez("empty.npz")
     Path("empty.npz").rename("empty.keras")
     before = set(Path().iterdir())

@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from _keras_fame_cli import main
@@ -111,6 +112,8 @@ def test_positions_in_micro_are_those_of_the_models_lists(two_by_two, rows, tmp_
 
 @pytest.mark.parametrize("quantization", [None, "int8"])
 def test_an_embedding_attention_and_a_recurrent_layer_run(quantization, tmp_path):
+    if quantization and tf.__version__.startswith("2.20."):
+        pytest.skip("There int8 attention is refused as inexact.")
     entry = keras.Input((3,), dtype="int32")
     words = layers.Embedding(20, 8, "random_normal")(entry)
     words += layers.MultiHeadAttention(2, 4)(words, words)

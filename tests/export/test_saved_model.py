@@ -91,7 +91,7 @@ def test_a_percolated_model_ships_its_main_path_alone(percolated, rows, tmp_path
     stored = tf.train.list_variables(str(result.path / "variables/variables"))
     sizes = [np.prod(shape) for name, shape in stored if "OBJECT_GRAPH" not in name]
     copies = 2 if keras.__version__.startswith("3.13.") else 1  # Its archive stores each twice.
-    assert sum(sizes) == copies * (7 * 8 + 9 * 8 + 9)
+    assert sum(sizes) == copies * (7 * 8 + 9)
 
 
 def test_mixed_precision_augmentation_and_dropout_leave_a_plain_float32_graph(tmp_path):

@@ -192,6 +192,7 @@ def test_a_dense_layer_named_float32_is_not_quantized(tmp_path):
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*destroy the mask")
+@pytest.mark.skipif(tf.__version__.startswith("2.20."), reason="There it is refused as inexact.")
 def test_masked_attention_survives_int8(make, tmp_path):
     entry = keras.Input((6,), dtype="int32")
     words = layers.Embedding(20, 8, "random_normal", mask_zero=True)(entry)
@@ -357,9 +358,9 @@ def test_other_precisions_become_float32_builtins(policy, rows, tmp_path):
     np.testing.assert_allclose(run(result, inputs=rows)["outputs"], expected, atol=1e-5)
 
 
-def test_a_percolated_model_is_its_three_layers(percolated, rows, tmp_path):
+def test_a_percolated_model_is_the_users_two_layers(percolated, rows, tmp_path):
     result = to_tflite(percolated, tmp_path / "m.tflite")
-    assert result.manifest["operators"]["FULLY_CONNECTED"] == 3
+    assert result.manifest["operators"]["FULLY_CONNECTED"] == 2
     np.testing.assert_allclose(run(result, sensors=rows)["load"], percolated(rows), atol=1e-5)
 
 

@@ -30,7 +30,7 @@ RANDOM = np.random.default_rng(0)
 X = pd.DataFrame(RANDOM.normal(size=(100, 2)), columns=["idle", "driver"]).assign(clock=ROW / 7)
 SIGNAL = 3 * X["driver"].to_numpy() + RANDOM.normal(0, 1, 100)
 Y = pd.Series(np.where((ROW % 5 < 4) & (ROW < 80), SIGNAL, np.nan), name="yield")
-DAYS = pd.Series(pd.date_range("2024-01-01", periods=100).strftime("%d.%m.%Y"), index=ROW[::-1])
+DAYS = pd.Series(pd.date_range("2024-01-01", periods=100).strftime("%d.%m.%Y"), index=ROW + 7)
 WEIGHTS = RANDOM.uniform(0.2, 3, 100)
 LABELS = np.where(ROW == 4, "once", np.where(SIGNAL > 2, "high", "low"))
 CLASS_WEIGHT = {"high": 3, "low": 1, "once": 1}

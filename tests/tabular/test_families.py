@@ -36,6 +36,21 @@ def spectra(rows, seed):
     return x, heights[:, 0] * heights[:, 1]
 
 
+def test_faint_peaks_under_a_common_level_reach_the_file_that_ships(tmp_path):
+    """It comes first, since `eager` lasts until the module ends and would slow a default fit."""
+    (x, y), (new, truth) = spectra(150, 0), spectra(200, 1)
+    model = FaMeRegressor(random_state=0).fit(x, y)
+
+    assert model.committee_["weight"].idxmax() == ON_COMPONENTS
+    assert np.sqrt(np.mean((model.predict(new) - truth) ** 2)) < 0.2 * truth.std()
+
+    model.model_.save(tmp_path / "model.keras")
+    again = keras.saving.load_model(tmp_path / "model.keras")
+    path = keras_fame.export.to_tflite(again, tmp_path / "model.tflite", sample=x).path
+    [served] = Interpreter(str(path)).get_signature_runner()(features=new.astype("f")).values()
+    np.testing.assert_allclose(served[:, 0], model.predict(new), atol=0.01)
+
+
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize("sign", [1, -1])
 def test_effects_that_multiply_are_learnt_on_the_logarithm(sign):
@@ -70,20 +85,6 @@ def test_neither_sits_on_a_table_that_does_not_call_for_it():
 
     assert "Gaussian process" in seated
     assert not {ON_LOG_SCALE, ON_COMPONENTS} & set(seated)
-
-
-def test_faint_peaks_under_a_common_level_reach_the_file_that_ships(tmp_path):
-    (x, y), (new, truth) = spectra(150, 0), spectra(200, 1)
-    model = FaMeRegressor(random_state=0).fit(x, y)
-
-    assert model.committee_["weight"].idxmax() == ON_COMPONENTS
-    assert np.sqrt(np.mean((model.predict(new) - truth) ** 2)) < 0.2 * truth.std()
-
-    model.model_.save(tmp_path / "model.keras")
-    again = keras.saving.load_model(tmp_path / "model.keras")
-    path = keras_fame.export.to_tflite(again, tmp_path / "model.tflite", sample=x).path
-    [served] = Interpreter(str(path)).get_signature_runner()(features=new.astype("f")).values()
-    np.testing.assert_allclose(served[:, 0], model.predict(new), atol=0.01)
 
 
 @pytest.mark.usefixtures("eager")
