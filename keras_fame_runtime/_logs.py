@@ -57,7 +57,8 @@ def _in_order(table: TrainingTable) -> TrainingTable:
     if table.time is None:
         return table
     units = [] if table.groups is None else [table.groups.cat.codes]
-    order = np.lexsort([*units, as_floats(table.time)])
+    # Ranks, since Unix seconds as floats cannot tell the closest times apart.
+    order = np.lexsort([*units, as_floats(table.time.rank(method="min"))])
     by_row = {x: y for x, y in vars(table).items() if isinstance(y, pd.Series | pd.DataFrame)}
     return dataclasses.replace(table, **{name: x.take(order) for name, x in by_row.items()})
 

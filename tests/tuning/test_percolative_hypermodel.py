@@ -43,10 +43,12 @@ class Flatter(keras.callbacks.Callback):
 
 def test_defaults_are_those_of_the_model():
     config = hypermodel().build(keras_tuner.HyperParameters()).get_config()
+    usual = keras_fame.PercolativeModel(Dense(1), Dense(1)).get_config()
 
     for name, parameter in inspect.signature(keras_fame.PercolativeModel).parameters.items():
         if parameter.default not in (None, parameter.empty):
-            assert config[name] == parameter.default, name
+            assert config[name] == usual[name], name
+    assert config["adversarial_step"] == 0.07
 
 
 def test_every_entry_is_documented():
