@@ -35,13 +35,11 @@ def on(rows: Callable[[Split, int], Split], run: Run) -> keras.Model:
 METHODS = {
     "Plain": methods.plain,
     "Pseudo-labels": methods.pseudo_labels,
-    "Every label": methods.every_label,
     "Percolation": methods.percolation,
     "No `aux`": partial(methods.percolation, aux=False),
     "Shuffled `aux`": partial(on, Split.shuffled),
     "20 channels of noise": partial(on, Split.with_noise),
     "No alignment": partial(methods.percolation, correlation_weight=0),
-    "No selection": partial(methods.percolation, selection=None),
     "Paper's procedure": partial(methods.percolation, kind=PaperModel),
 }
 
@@ -60,13 +58,9 @@ PAIR = ("Pseudo-labels", "Percolation")
 PARTS = {
     "suite": Part((*PAIR, "Plain"), SETS, 5),
     "gru": Part(PAIR, network="gru"),
-    "attention": Part(PAIR, network="attention"),
     "augmented": Part(PAIR, augments=True),
     "shuffled": Part(("No `aux`", "Shuffled `aux`")),
-    "ablation": Part(
-        ("Percolation", "20 channels of noise", "No alignment", "No selection", "Paper's procedure")
-    ),
-    "ceiling": Part(("Pseudo-labels", "Every label"), SETS),
+    "ablation": Part(("Percolation", "20 channels of noise", "No alignment", "Paper's procedure")),
 }
 
 

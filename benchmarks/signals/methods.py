@@ -28,17 +28,12 @@ class Run:
         per_step, inputs = self.split.per_step, keras.Input(like.shape[1:])
         if self.network == "gru":
             return keras.Sequential([inputs, layers.GRU(48, return_sequences=per_step)])
-        if self.network == "attention":
-            h = layers.Conv1D(32, 5, 1 if per_step else 4, "same", activation="relu")(inputs)
-            h = layers.LayerNormalization()(h + layers.MultiHeadAttention(2, 16)(h, h))
-            h = layers.Dense(48, "relu")(h)
-        else:
-            h = inputs
-            for filters, dilation in ((24, 1), (32, 4)):
-                spacing = {"dilation_rate": dilation} if per_step else {"strides": 2}
-                h = layers.Conv1D(filters, 5, padding="same", **spacing)(h)
-                h = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(h))
-            h = layers.Conv1D(48, 3, padding="same", activation="relu")(h)
+        h = inputs
+        for filters, dilation in ((24, 1), (32, 4)):
+            spacing = {"dilation_rate": dilation} if per_step else {"strides": 2}
+            h = layers.Conv1D(filters, 5, padding="same", **spacing)(h)
+            h = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(h))
+        h = layers.Conv1D(48, 3, padding="same", activation="relu")(h)
         return keras.Model(inputs, h if per_step else layers.GlobalAveragePooling1D()(h))
 
     def head(self) -> keras.Model:
@@ -91,10 +86,6 @@ class Run:
 
 def plain(run: Run) -> keras.Model:
     return run.supervised(run.split.x[run.split.has_label], run.targets[run.split.has_label], 600)
-
-
-def every_label(run: Run) -> keras.Model:
-    return run.supervised(run.split.x, run.targets, 1800)
 
 
 def pseudo_labels(run: Run) -> keras.Model:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras_fame._types import Nest
 from keras_fame._validation import check_count
 from keras_fame.layers import AuxGate
-from keras_fame.percolation import _answers, _arrays
+from keras_fame.percolation import _answers, _arrays, _echo
 from keras_fame.percolation._batch import as_bundle, is_bundle
 from keras_fame.percolation._judge import LEAST_DISTINCT_ROWS
 from keras_fame.percolation._outputs import Output, check_names
@@ -111,6 +111,11 @@ class TrainingData:
             first = getattr(validation, "element_spec", None) or next(iter(validation))
             self.validation_aux = as_bundle(first[0]).get("aux")
         options.update(x=x, shuffle=shuffle and not isinstance(x, tf.data.Dataset))
+
+    def echo_labels(self, is_wanted: Callable[[], bool]) -> None:
+        """Give a dataset's batches enough labels, as those from arrays have. Inspect it first."""
+        if not self.is_in_memory and isinstance(self.options["x"], tf.data.Dataset):
+            self.options["x"] = _echo.echo_labels(self.options["x"], is_wanted)
 
     def specs(self) -> dict[str, Nest]:
         """Return the main input, and any auxiliary input and answers, as symbolic tensors."""

@@ -300,6 +300,8 @@ class PercolativeModel(keras.Model):
         state.columns = columns
         if isinstance(state.specs.get("aux"), dict):
             state.columns = {**columns, "aux": None}
+        if self._step_type() is Teaching:
+            data.echo_labels(lambda: state.stage is not None and state.stage.step is Teaching)
         score_teacher = None
         if data.validation_aux is not None and self._gate.built and self._settings.pretrains:
             validation = data.options["validation_data"]

@@ -89,18 +89,32 @@ def test_adversarial_step_goes_uphill_by_a_share_of_the_neighbour_distance():
     np.testing.assert_allclose((moved - x) / spread, expected, atol=1e-4)
 
 
-def test_rare_labels_fill_half_of_every_batch_and_all_rows_take_turns():
-    seen = []
-
+def spy(seen):
     class Spy(keras.layers.Layer):
-        def call(self, rows):
-            if tf.executing_eagerly():
+        def call(self, rows, training=None):
+            if training:
                 seen.append(rows.numpy()[:, 0])
             return rows
 
+    return Spy()
+
+
+def test_a_datasets_rare_labels_are_repeated_until_percolation():
+    seen, index = [], np.arange(60, dtype="float32")
+    inputs = {"main": index[:, None], "has_label": index % 12 == 0}
+    data = tf.data.Dataset.from_tensor_slices((inputs, index)).batch(12)
+    fit(student(main=spy(seen), phase_fractions=(1, 0, 0, 1)), data, epochs=2)
+    early, late = np.reshape(seen, (2, 5, 12))
+    assert (early % 12 == 0).sum(axis=1).tolist() == [1, 2, 3, 4, 4]
+    assert all(len(set(batch)) == 12 for batch in early)
+    np.testing.assert_array_equal(late.ravel(), index)
+
+
+def test_rare_labels_fill_half_of_every_batch_and_all_rows_take_turns():
+    seen = []
     index = np.arange(100, dtype="float32")
     inputs = {"main": index[:, None], "has_label": index < 4}
-    fit(student(main=Spy()), inputs, index, batch_size=64, steps_per_epoch=3, epochs=2)
+    fit(student(main=spy(seen)), inputs, index, batch_size=64, steps_per_epoch=3, epochs=2)
     first, second = np.reshape(seen, (2, 3, 64))
     assert ((first < 4).sum(axis=1) == 32).all()
     assert set(first.flat) == set(second.flat) == set(index)
