@@ -131,7 +131,8 @@ def test_a_factorized_attention_block_is_restored():
     x = layers.Dense(24, layers.LeakyReLU(), name="before")(entry)
     x = layers.MultiHeadAttention(1, 4, name="attention")(x, x)
     model = keras.Model(entry, layers.Dense(24, name="after")(x))
-    small = cut(factorize(model, deep=True, include_outputs=True), 0.85, normal(100, 3, 24))
+    noisy = factorize(model, deep=True, include_outputs=True)
+    small = shrink(noisy, 0.85, sample=normal(1000, 3, 24), steps=300, verbose=False)
     assert small.shrink_report.ranks["after"] >= 4  # What one head of 4 can fill.
     assert type(small.get_layer("attention")) is layers.MultiHeadAttention
     assert_same_predictions(small, model, normal(5, 3, 24), 0.05)
