@@ -238,3 +238,12 @@ def test_train_on_batch_takes_arrays_when_it_runs_eagerly():
     before = values(model.trainable_weights)
     model.train_on_batch(X, Y)
     assert not np.array_equal(values(model.trainable_weights), before)
+
+
+@pytest.mark.slow
+def test_replicas_train_on_a_dataset_with_rare_labels(strategy):
+    with strategy.scope():
+        model = make(compile={"run_eagerly": False}, adversarial_step=0)
+    inputs = {**INPUTS, "has_label": np.arange(16) % 8 == 0}
+    data = tf.data.Dataset.from_tensor_slices((inputs, Y)).batch(8)
+    assert_trained(model, fit(model, data))
